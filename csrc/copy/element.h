@@ -1,0 +1,88 @@
+// How the copy engine is told where values are and how they are stored.
+#pragma once
+
+#include <c10/core/ScalarType.h>
+#include <c10/util/ArrayRef.h>
+#include <c10/util/SmallVector.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+namespace tde {
+
+using c10::IntArrayRef;
+using c10::ScalarType;
+using Dims = c10::SmallVector<int64_t, 6>;
+
+enum class Encoding : uint8_t {
+  Native,
+  Swapped,      ///< The other byte order.
+  Bits,         ///< One bit a bool. Strides count bits, and Element::detail is the first bit.
+  LooseBool,    ///< Any byte but zero is true; torch requires exactly 1.
+  PaddedPairs,  ///< Each half of a float4 pair has its own byte, Element::detail bytes apart.
+};
+
+struct Element {
+  ScalarType type = ScalarType::Undefined;
+  Encoding encoding = Encoding::Native;
+  bool conjugate = false;  ///< A tensor's conj bit.
+  bool negate = false;     ///< A tensor's neg bit; floating and complex types only.
+  int64_t detail = 0;
+
+  bool operator==(const Element&) const = default;
+};
+
+/// Strides are in bytes and of any sign. No alignment is assumed anywhere in the engine.
+struct Source {
+  const std::byte* data;
+  IntArrayRef strides;
+  Element element;
+};
+
+struct Target {
+  std::byte* data;
+  IntArrayRef strides;
+  ScalarType type;
+};
+
+inline int64_t size_of(ScalarType type) {
+  return static_cast<int64_t>(c10::elementSize(type));
+}
+
+template <class T>
+[[gnu::always_inline]] inline T load(const void* from) {
+  T value;
+  std::memcpy(static_cast<void*>(&value), from, sizeof(T));
+  return value;
+}
+
+template <class T>
+[[gnu::always_inline]] inline void store(void* to, T value) {
+  std::memcpy(to, &value, sizeof(T));
+}
+
+/// Returns `visit(std::type_identity<T>{})` for the C++ type of a number type, and a
+/// value-initialised result for the opaque ones (quantized, packed and bits types).
+template <class Visitor>
+auto visit_number_type(ScalarType type, Visitor visit) {
+#define TDE_CASE(T, Name) \
+  case ScalarType::Name:  \
+    return visit(std::type_identity<T>{});
+  switch (type) {
+    AT_FORALL_SCALAR_TYPES_WITH_COMPLEX(TDE_CASE)
+    TDE_CASE(uint16_t, UInt16)
+    TDE_CASE(uint32_t, UInt32)
+    TDE_CASE(uint64_t, UInt64)
+    default:
+      return decltype(visit(std::type_identity<float>{})){};
+  }
+#undef TDE_CASE
+}
+
+inline bool is_number_type(ScalarType type) {
+  return visit_number_type(type, [](auto) { return true; });
+}
+
+}  // namespace tde

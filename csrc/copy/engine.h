@@ -1,0 +1,54 @@
+// The copy engine's front door: one strided copy, or many run together.
+//
+// Source and target must not overlap, unless they are the very same elements and only the byte
+// order changes. Nothing outside the target's elements is written, and nothing is read before the
+// source's lowest byte or after its highest.
+#pragma once
+
+#include <vector>
+
+#include "copy/plan.h"
+#include "copy/schedule.h"
+
+namespace tde::copy {
+
+void copy(IntArrayRef shape, const Target& to, const Source& from, Rounding rounding,
+          Runner runner);
+
+/// Gathers small copies, so that threads can share them and equal layouts are planned once.
+/// Sources and targets must stay valid until run().
+class Batch {
+ public:
+  explicit Batch(Rounding rounding) : rounding_(rounding) {}
+
+  void add(IntArrayRef shape, const Target& to, const Source& from);
+  [[nodiscard]] bool empty() const { return jobs_.empty(); }
+  /// Whether waiting for more would cost memory and gain no speed.
+  [[nodiscard]] bool full() const { return jobs_.size() >= 2048 || plans_.size() >= 256; }
+  /// Runs everything added, and empties the batch.
+  void run(Runner runner);
+
+ private:
+  struct Job {
+    std::byte* to;
+    const std::byte* from;
+    size_t plan;
+    int64_t end_tile;  ///< The tiles of this job and of all before it.
+  };
+
+  struct Layout {
+    Dims shape;
+    Dims to_strides;
+    Dims from_strides;
+    Element element;
+    ScalarType type = ScalarType::Undefined;
+  };
+
+  Rounding rounding_;
+  Layout last_;
+  std::vector<Plan> plans_;
+  std::vector<Job> jobs_;
+  int64_t traffic_ = 0;
+};
+
+}  // namespace tde::copy

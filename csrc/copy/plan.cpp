@@ -1,0 +1,115 @@
+#include "copy/plan.h"
+
+#include <c10/util/accumulate.h>
+
+namespace tde::copy {
+namespace {
+
+constexpr int64_t kTileBytes = int64_t{16} << 10;
+/// Rows shorter than this are packed together first, so that one kernel call converts many.
+constexpr int64_t kShortRow = 16;
+
+struct alignas(64) Buffer {
+  std::array<std::byte, kTileBytes> bytes;
+};
+
+}  // namespace
+
+Plan::Plan(IntArrayRef shape, const Target& to, const Source& from, Rounding rounding)
+    : element_(from.element),
+      from_size_(size_of(from.element.type)),
+      to_size_(size_of(to.type)),
+      traffic_(c10::multiply_integers(shape) * (from_size_ + to_size_)),
+      conversion_(from.element, to.type, rounding),
+      packed_(element_.encoding == Encoding::Bits || element_.encoding == Encoding::PaddedPairs),
+      move_only_(conversion_.is_identity() && !packed_),
+      tiling_(shape, to.strides, from.strides, from_size_,
+              kTileBytes / std::max(from_size_, to_size_)) {
+  const Extent tile = tiling_.tile();
+  const auto needs_buffer = [&](Steps steps, int64_t size) {
+    const bool gaps = tile.rows > 1 && steps.row != tile.columns * size;
+    return tile.columns > 1 && (steps.column != size || (gaps && tile.columns < kShortRow));
+  };
+  gathers_ = needs_buffer(tiling_.from(), from_size_);
+  scatters_ = needs_buffer(tiling_.to(), to_size_);
+  if (move_only_) {
+    in_ = Mover(from_size_, tile, tiling_.to(), tiling_.from());
+    return;
+  }
+  if (gathers_) {
+    in_ = Mover(from_size_, tile, {tile.columns * from_size_, from_size_}, tiling_.from());
+  }
+  if (scatters_) {
+    out_ = Mover(to_size_, tile, tiling_.to(), {tile.columns * to_size_, to_size_});
+  }
+}
+
+Plan::Rows Plan::gather(const std::byte* from, int64_t offset, Extent extent,
+                        std::byte* buffer) const {
+  if (packed_) {
+    unpack(buffer, from, offset, tiling_.from(), extent, element_);
+    return {buffer, extent.columns};
+  }
+  if (gathers_) {
+    in_(buffer, from + offset, extent);
+    return {buffer, in_.to.row};
+  }
+  return {from + offset, tiling_.from().row};
+}
+
+void Plan::convert(std::byte* to, int64_t to_step, Rows from, Extent extent) const {
+  if (from.step == extent.columns * from_size_ && to_step == extent.columns * to_size_) {
+    conversion_(to, from.data, extent.rows * extent.columns);
+    return;
+  }
+  for (int64_t row = 0; row < extent.rows; ++row) {
+    conversion_(to + row * to_step, from.data + row * from.step, extent.columns);
+  }
+}
+
+void Plan::run(std::byte* to, const std::byte* from, int64_t first, int64_t last) const {
+  if (move_only_) {
+    tiling_.for_each(first, last, [&](int64_t to_offset, int64_t from_offset, Extent extent) {
+      in_(to + to_offset, from + from_offset, extent);
+    });
+    return;
+  }
+  Buffer gathered;
+  Buffer converted;
+  tiling_.for_each(first, last, [&](int64_t to_offset, int64_t from_offset, Extent extent) {
+    const Rows rows = gather(from, from_offset, extent, gathered.bytes.data());
+    if (scatters_) {
+      convert(converted.bytes.data(), out_.from.row, rows, extent);
+      out_(to + to_offset, converted.bytes.data(), extent);
+    } else {
+      convert(to + to_offset, tiling_.to().row, rows, extent);
+    }
+  });
+}
+
+void Plan::read(const std::byte* from, int64_t first, int64_t last,
+                c10::function_ref<void(const std::byte*, int64_t)> consume) const {
+  Buffer gathered;
+  Buffer converted;
+  const int64_t packed_row = tiling_.tile().columns * from_size_;
+  const Mover pack(from_size_, tiling_.tile(), {packed_row, from_size_}, tiling_.from());
+  tiling_.for_each(first, last, [&](int64_t /*to_offset*/, int64_t offset, Extent extent) {
+    Rows rows{from + offset, tiling_.from().row};
+    if (!move_only_) {
+      rows = gather(from, offset, extent, gathered.bytes.data());
+      convert(converted.bytes.data(), extent.columns * to_size_, rows, extent);
+      rows = {converted.bytes.data(), extent.columns * to_size_};
+    } else if (gathers_) {
+      pack(gathered.bytes.data(), rows.data, extent);
+      rows = {gathered.bytes.data(), packed_row};
+    }
+    if (rows.step == extent.columns * to_size_) {
+      extent = {1, extent.rows * extent.columns};
+    }
+    for (int64_t row = 0; row < extent.rows; ++row) {
+      consume(rows.data + row * rows.step, extent.columns);
+    }
+  });
+}
+
+}  // namespace tde::copy

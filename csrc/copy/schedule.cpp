@@ -1,0 +1,48 @@
+#include "copy/schedule.h"
+
+#include <ATen/Parallel.h>
+#include <pthread.h>
+
+#include <algorithm>
+
+namespace tde::copy {
+namespace {
+
+/// About a tenth of a second of work, which is how long Ctrl-C may have to wait.
+constexpr int64_t kStretchTraffic = int64_t{512} << 20;
+
+// A forked child inherits OpenMP's record of its threads but not the threads, and would wait for
+// them for ever.
+bool in_forked_child = false;
+[[maybe_unused]] const int fork_handler =
+    pthread_atfork(nullptr, nullptr, [] { in_forked_child = true; });
+
+}  // namespace
+
+void schedule(int64_t units, int64_t traffic, Runner runner,
+              c10::function_ref<void(int64_t, int64_t)> work) {
+  if (traffic < kLargeTraffic) {
+    work(0, units);
+    return;
+  }
+  const int64_t unit_traffic = std::max<int64_t>(1, traffic / units);
+  const int64_t stretch_units = std::max<int64_t>(1, kStretchTraffic / unit_traffic);
+  const int64_t grain = std::max<int64_t>(1, kLargeTraffic / unit_traffic);
+  for (int64_t first = 0; first < units; first += stretch_units) {
+    const int64_t last = std::min(units, first + stretch_units);
+    const auto stretch = [&] {
+      if (in_forked_child) {
+        work(first, last);
+      } else {
+        at::parallel_for(first, last, grain, work);
+      }
+    };
+    if (runner != nullptr) {
+      runner(stretch);
+    } else {
+      stretch();
+    }
+  }
+}
+
+}  // namespace tde::copy

@@ -1,0 +1,98 @@
+#include "copy/tiling.h"
+
+#include <cstdlib>
+
+namespace tde::copy {
+namespace {
+
+/// The source bytes that a transposing tile reads in one run.
+constexpr int64_t kTransposeRun = 256;
+/// Below this many elements, a tile costs more to start than to copy.
+constexpr int64_t kTinyTile = 32;
+
+}  // namespace
+
+Tiling::Tiling(IntArrayRef shape, IntArrayRef to_strides, IntArrayRef from_strides, int64_t size,
+               int64_t area) {
+  for (size_t d = 0; d < shape.size(); ++d) {
+    if (shape[d] > 1) {
+      loops_.push_back({shape[d], to_strides[d], from_strides[d]});
+    }
+  }
+  sort_and_merge();
+  if (!loops_.empty()) {
+    columns_ = loops_.pop_back_val();
+  }
+  const bool transposing = !loops_.empty() && choose_rows();
+
+  tile_ = {rows_.extent, columns_.extent};
+  if (tile_.rows * tile_.columns > area) {
+    const int64_t least_rows = transposing ? std::min(rows_.extent, kTransposeRun / size) : 1;
+    tile_.columns = std::min(columns_.extent, area / least_rows);
+    tile_.rows = std::min(rows_.extent, area / tile_.columns);
+  } else if (loops_.empty()) {
+    return;
+  }
+  for (auto [axis, length] : {std::pair{rows_, tile_.rows}, std::pair{columns_, tile_.columns}}) {
+    const int64_t tiles = (axis.extent + length - 1) / length;
+    loops_.push_back(tiles > 1 ? Axis{tiles, axis.to * length, axis.from * length} : Axis{});
+  }
+  for (const Axis& loop : loops_) {
+    count_ *= loop.extent;
+  }
+}
+
+void Tiling::reverse(Axis& axis) {
+  to_origin_ += (axis.extent - 1) * axis.to;
+  from_origin_ += (axis.extent - 1) * axis.from;
+  axis.to = -axis.to;
+  axis.from = -axis.from;
+}
+
+void Tiling::sort_and_merge() {
+  for (Axis& axis : loops_) {
+    if (axis.to < 0) {
+      reverse(axis);
+    }
+  }
+  if (loops_.size() < 2) {
+    return;
+  }
+  std::sort(loops_.begin(), loops_.end(), [](const Axis& a, const Axis& b) { return a.to > b.to; });
+  size_t kept = 0;
+  for (size_t d = 1; d < loops_.size(); ++d) {
+    Axis& outer = loops_[kept];
+    const Axis inner = loops_[d];
+    if (outer.to == inner.to * inner.extent && outer.from == inner.from * inner.extent) {
+      outer = {outer.extent * inner.extent, inner.to, inner.from};
+    } else {
+      loops_[++kept] = inner;
+    }
+  }
+  loops_.resize(kept + 1);
+}
+
+/// Moves one of the loops into `rows_`. Returns whether the source runs along it.
+bool Tiling::choose_rows() {
+  auto* chosen = &loops_.back();
+  int64_t shortest = std::abs(columns_.from);
+  for (Axis& axis : loops_) {
+    if (axis.from != 0 && std::abs(axis.from) < shortest) {
+      shortest = std::abs(axis.from);
+      chosen = &axis;
+    }
+  }
+  if (chosen->extent * columns_.extent < kTinyTile) {
+    chosen = std::max_element(loops_.begin(), loops_.end(),
+                              [](const Axis& a, const Axis& b) { return a.extent < b.extent; });
+  }
+  rows_ = *chosen;
+  loops_.erase(chosen);
+  const bool transposing = rows_.from != 0 && std::abs(rows_.from) < std::abs(columns_.from);
+  if (transposing && rows_.from < 0) {
+    reverse(rows_);
+  }
+  return transposing;
+}
+
+}  // namespace tde::copy

@@ -1,0 +1,80 @@
+// Cuts an N-dimensional copy into two-dimensional tiles that suit the caches.
+//
+// Dimensions are sorted by the target's strides and merged where both sides allow. A tile's
+// columns run along the target's fastest dimension. Its rows run along the source's fastest if
+// that is another one, which is what blocks a transpose, and else along the target's next.
+#pragma once
+
+#include <algorithm>
+
+#include "copy/mover.h"
+
+namespace tde::copy {
+
+class Tiling {
+ public:
+  /// `shape` has no zero. `area` is the most elements in a tile, and `size` the source's item size.
+  Tiling(IntArrayRef shape, IntArrayRef to_strides, IntArrayRef from_strides, int64_t size,
+         int64_t area);
+
+  [[nodiscard]] int64_t count() const { return count_; }
+  [[nodiscard]] Extent tile() const { return tile_; }
+  [[nodiscard]] Steps to() const { return {rows_.to, columns_.to}; }
+  [[nodiscard]] Steps from() const { return {rows_.from, columns_.from}; }
+
+  /// Calls `visit(to_offset, from_offset, extent)` for the tiles numbered [first, last).
+  template <class Visitor>
+  void for_each(int64_t first, int64_t last, Visitor visit) const {
+    if (count_ == 1) {
+      visit(to_origin_, from_origin_, tile_);
+      return;
+    }
+    const auto loops = static_cast<int64_t>(loops_.size());
+    Dims index(loops);
+    int64_t to = to_origin_;
+    int64_t from = from_origin_;
+    for (int64_t d = loops - 1, rest = first; rest != 0; --d) {
+      index[d] = rest % loops_[d].extent;
+      rest /= loops_[d].extent;
+      to += index[d] * loops_[d].to;
+      from += index[d] * loops_[d].from;
+    }
+    for (int64_t number = first; number < last; ++number) {
+      visit(to, from,
+            Extent{std::min(tile_.rows, rows_.extent - index[loops - 2] * tile_.rows),
+                   std::min(tile_.columns, columns_.extent - index[loops - 1] * tile_.columns)});
+      for (int64_t d = loops - 1; d >= 0; --d) {
+        if (++index[d] < loops_[d].extent) {
+          to += loops_[d].to;
+          from += loops_[d].from;
+          break;
+        }
+        to -= (index[d] - 1) * loops_[d].to;
+        from -= (index[d] - 1) * loops_[d].from;
+        index[d] = 0;
+      }
+    }
+  }
+
+ private:
+  struct Axis {
+    int64_t extent = 1;
+    int64_t to = 0;
+    int64_t from = 0;
+  };
+
+  void reverse(Axis& axis);
+  void sort_and_merge();
+  bool choose_rows();
+
+  /// Outermost first. The last two step from tile to tile, by rows and then by columns.
+  c10::SmallVector<Axis, 5> loops_;
+  Axis rows_;
+  Axis columns_;
+  Extent tile_{};
+  int64_t to_origin_ = 0;
+  int64_t from_origin_ = 0;
+  int64_t count_ = 1;
+};
+
+}  // namespace tde::copy
