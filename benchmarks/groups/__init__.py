@@ -1,0 +1,16 @@
+"""The benchmarks, one module a table. A module's docstring is the caption of its table."""
+
+from types import ModuleType
+
+from groups import constructors, copies, integration, jobs, kernels, libraries, memory, scaling
+
+GROUPS: dict[str, ModuleType] = {
+    "constructors": constructors,
+    "copies": copies,
+    "libraries": libraries,
+    "jobs": jobs,
+    "integration": integration,
+    "memory": memory,
+    "kernels": kernels,
+    "scaling": scaling,
+}

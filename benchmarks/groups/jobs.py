@@ -1,0 +1,100 @@
+"""Whole jobs, with the package and with the best code that does without it."""
+
+import tempfile
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+from case import Case
+from numpy.typing import NDArray
+from torch.utils.data import DataLoader, Dataset, default_collate
+
+from groups.libraries import ARROW_CHUNK_ROUTES, arrow_rows, embeddings
+
+
+class MirroredImages(Dataset[Any]):
+    """Left-right flips, as views with a negative stride, or as the copies that torch needs."""
+
+    def __init__(self, images: NDArray[np.uint8], *, copied: bool = False) -> None:
+        self._images = images
+        self._copied = copied
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def __getitem__(self, index: int) -> NDArray[np.uint8]:
+        mirrored: NDArray[np.uint8] = self._images[index, :, ::-1]
+        return mirrored.copy() if self._copied else mirrored
+
+
+def last(batches: Iterable[Any]) -> Any:
+    """Drops each batch as the next arrives, as a training loop does."""
+    return deque(batches, maxlen=1).pop()
+
+
+def epoch(dataset: Dataset[Any], collate: Callable[[list[Any]], Any], workers: int) -> Any:
+    return last(DataLoader(dataset, batch_size=32, collate_fn=collate, num_workers=workers))
+
+
+def numpy_stack(batch: list[NDArray[np.uint8]]) -> torch.Tensor:
+    return torch.from_numpy(np.stack(batch))
+
+
+def token_batches() -> Case:
+    return Case(
+        "Token ids: 64 batches of 32 lists of 512",
+        "ids = token_ids(2048, 512); batches = [ids[i : i + 32] for i in range(0, 2048, 32)]",
+        "last(tde.tensor(b) for b in batches)",
+        [
+            "last(torch.tensor(b) for b in batches)",
+            "last(torch.from_numpy(np.array(b, np.int64)) for b in batches)",
+        ],
+        helpers={"last": last},
+    )
+
+
+def image_epoch(workers: int) -> Case:
+    return Case(
+        f"DataLoader epoch: 1,024 mirrored 224 x 224 images, {workers} workers",
+        "images = sample((1024, 224, 224, 3), 'u1'); "
+        "views, copies = MirroredImages(images), MirroredImages(images, copied=True)",
+        f"epoch(views, tde.collate, {workers})",
+        [f"epoch(copies, default_collate, {workers})", f"epoch(views, numpy_stack, {workers})"],
+        helpers={
+            "default_collate": default_collate,
+            "epoch": epoch,
+            "MirroredImages": MirroredImages,
+            "numpy_stack": numpy_stack,
+        },
+        large=workers > 0,
+    )
+
+
+def parquet_embeddings(path: Path) -> Case:
+    def write() -> None:
+        table = pa.table({"embedding": embeddings(20_000)})
+        pq.write_table(table, path, row_group_size=5000, use_dictionary=False, compression="none")
+
+    def read() -> Any:
+        return pq.read_table(path)["embedding"]
+
+    return Case(
+        "Parquet file to tensor: 20,000 x 768 embeddings",
+        "write()",
+        "tde.asarray(read())",
+        [f"(lambda x: {route})(read())" for route in ARROW_CHUNK_ROUTES],
+        helpers={"arrow_rows": arrow_rows, "read": read, "write": write},
+    )
+
+
+def benchmarks() -> Iterator[Case]:
+    yield token_batches()
+    yield image_epoch(workers=0)
+    yield image_epoch(workers=2)
+    with tempfile.TemporaryDirectory() as folder:
+        yield parquet_embeddings(Path(folder) / "embeddings.parquet")

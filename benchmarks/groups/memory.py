@@ -1,0 +1,86 @@
+"""Growth of peak resident memory during one call, its result included."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from case import Probe, Row
+from inputs import sample
+
+import torch_dlpack_ext as tde
+
+Route = Callable[[Any], Any]
+
+
+def peak_resident() -> int:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM"))
+
+
+def growth(route: Route, source: Any) -> tuple[int, Any]:
+    route(source[:512])  # Pages in the code and starts the threads.
+    Path("/proc/self/clear_refs").write_text("5")  # Lowers the recorded peak to what is resident now.
+    before = peak_resident()
+    result = route(source)
+    return max(peak_resident() - before, 0), result
+
+
+def hand_over(our_route: Route, their_route: Route, peer: str, work: str) -> Row:
+    source = torch.from_numpy(sample((10_000, 12_500), "i8")).T
+    ours, result = growth(our_route, source)
+    theirs, expected = growth(their_route, source)
+    if not np.array_equal(result, expected):
+        raise AssertionError(f"{work}: the two routes give different results")
+    met = ours <= 1.01 * result.nbytes
+    return Row(work, peer, ours, theirs, theirs / ours, "result + 1%", "yes" if met else "no", unit="bytes")
+
+
+def copy_into_buffer(source: torch.Tensor) -> Any:
+    buffer = np.empty(source.shape, np.int32)
+    tde.copy_into(buffer, source)
+    return buffer
+
+
+def convert_then_copy(source: torch.Tensor) -> Any:
+    buffer = np.empty(source.shape, np.int32)
+    np.copyto(buffer, source.to(torch.int32).contiguous().numpy())
+    return buffer
+
+
+def export(source: torch.Tensor) -> Any:
+    return np.from_dlpack(tde.export(source, dtype=torch.int32, dim_order=(0, 1)))
+
+
+def convert(source: torch.Tensor) -> Any:
+    return np.from_dlpack(source.to(torch.int32, memory_format=torch.contiguous_format))
+
+
+def share_memory_map(work: str) -> Row:
+    with tempfile.NamedTemporaryFile() as file:
+        file.truncate(4_000_000_000)
+        mapped = np.memmap(file.name, np.float32, "r")
+        ours, tensor = growth(tde.as_tensor, mapped)
+        theirs, expected = growth(torch.from_numpy, mapped)
+        met = ours < 1_000_000 and tensor.data_ptr() == expected.data_ptr()
+    peer = "torch.from_numpy(x)"
+    return Row(work, peer, ours, theirs, None, "under 1 MB", "yes" if met else "no", unit="bytes")
+
+
+def benchmarks() -> Iterator[Probe]:
+    yield Probe("Sharing a read-only 4 GB memory map", share_memory_map)
+    yield Probe(
+        "copy_into: 1 GB of transposed int64 as int32",
+        partial(
+            hand_over, copy_into_buffer, convert_then_copy, "np.copyto(dst, x.to(torch.int32).contiguous())"
+        ),
+        large=True,
+    )
+    yield Probe(
+        "export: 1 GB of transposed int64 as int32",
+        partial(hand_over, export, convert, "x.to(torch.int32, memory_format=torch.contiguous_format)"),
+        large=True,
+    )

@@ -1,0 +1,73 @@
+"""Runs one Case: checks that the contenders agree, times them, and judges the result."""
+
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import torch
+from case import MEMCPY_THRESHOLD, Case, Row, Verdict
+from inputs import NAMES
+from memcpy import memcpy_statements
+from timing import Effort, median_seconds
+
+# Where the target is parity, a shortfall within this share is reported as a tie.
+NOISE = 0.05
+
+
+def race(case: Case, effort: Effort) -> Row:
+    names = {**NAMES, **case.helpers}
+    with ExitStack() as stack:
+        stack.callback(names.clear)  # timeit's functions keep `names`, and so gigabytes, in a cycle.
+        exec(case.setup, names)
+        stack.enter_context(eval(case.context, names))
+        written = _check_agreement(case, names)
+
+        limits: list[str] = []
+        if case.bytes_read and max(read := eval(case.bytes_read, names), written) >= MEMCPY_THRESHOLD:
+            limits = stack.enter_context(memcpy_statements(names, read + written, fresh="out" not in names))
+        ours, *others = median_seconds([case.ours, *case.peers, *limits], names, effort)
+
+    theirs, peer = min(zip(others[: len(case.peers)], case.peers, strict=True))
+    return Row(
+        work=case.work,
+        peer=peer,
+        ours=ours,
+        theirs=theirs,
+        ratio=theirs / ours,
+        target=f"{case.target:g}x" if case.target else "",
+        met=_verdict(theirs / ours, case.target) if case.target else None,
+        of_memcpy=min(others[len(case.peers) :]) / ours if limits else None,
+        curve=case.curve,
+    )
+
+
+def _verdict(ratio: float, target: float) -> Verdict:
+    if ratio >= target:
+        return "yes"
+    return "tie" if target == 1 and ratio >= 1 - NOISE else "no"
+
+
+def _check_agreement(case: Case, names: dict[str, Any]) -> int:
+    """Raises unless every peer gives our result, and returns that result's size in bytes."""
+    ours = _result(case.ours, names)
+    for peer in case.peers:
+        if not _equal(ours, _result(peer, names), case.same_dtype):
+            raise AssertionError(f"{case.work}: `{case.ours}` and `{peer}` give different results")
+    return ours.nbytes if isinstance(ours, torch.Tensor) else 0
+
+
+def _result(statement: str, names: dict[str, Any]) -> Any:
+    if "out" not in names:
+        result = eval(statement, names)
+        return torch.from_numpy(result) if isinstance(result, np.ndarray) else result
+    names["out"].zero_()
+    exec(statement, names)
+    return names["out"].clone()
+
+
+def _equal(ours: Any, theirs: Any, same_dtype: bool) -> bool:
+    if isinstance(ours, torch.Tensor):
+        return (ours.dtype == theirs.dtype or not same_dtype) and torch.equal(ours.to(theirs.dtype), theirs)
+    if isinstance(ours, dict):
+        return ours.keys() == theirs.keys() and all(_equal(ours[k], theirs[k], same_dtype) for k in ours)
+    return bool(ours == theirs)
