@@ -275,3 +275,27 @@ class ExchangeProducer(Producer):
 
     __dlpack_c_exchange_api__ = exchange_api()
     fails = False
+
+
+def skewed(dtype, offset, values=(1, 2, 3)):
+    """An array that starts `offset` bytes past a 64-byte boundary."""
+    size = len(values) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 64 + offset, np.uint8)
+    start = -raw.ctypes.data % 64 + offset
+    result = raw[start : start + size].view(dtype)
+    result[:] = values
+    return result
+
+
+def read_only(array):
+    array.flags.writeable = False
+    return array
+
+
+def address_of(tensor):
+    """Where a tensor's data is, found without triggering a copy on first write."""
+    return tensor.const_data_ptr() if hasattr(tensor, "const_data_ptr") else tensor.data_ptr()
+
+
+def contents(tensor):
+    return tensor.tolist(), tensor.dtype
