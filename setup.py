@@ -4,78 +4,89 @@ import importlib.util
 import os
 import shlex
 import shutil
-import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 from typing import Any
 
-from setuptools import setup
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+ROOT = Path(__file__).resolve().parent
+sys.path.insert(0, str(ROOT / "build_support"))
+
+import ninja_build  # noqa: E402
 
 PACKAGE = "torch_dlpack_ext"
-OLDEST_TORCH = "2.10"
-ROOT = Path(__file__).resolve().parent
+OLDEST_TORCH = (2, 10)
 SANITIZE = os.environ.get("TORCH_DLPACK_EXT_SANITIZE") == "1"
 
 
-def openmp_flags() -> list[str]:
-    """at::parallel_for is inline OpenMP code: without the flag, copies run on one thread."""
-    compiler = shlex.split(os.environ.get("CXX", "c++"))
-    command = [*compiler, "-fopenmp", "-x", "c++", "-", "-o", os.devnull]
-    probe = subprocess.run(command, input=b"#include <omp.h>\nint main() {}", capture_output=True)
-    if probe.returncode:
-        print("warning: the compiler has no OpenMP, so copies will use one thread", file=sys.stderr)
-        return []
-    return ["-fopenmp"]
+def shared_flags() -> list[str]:
+    """For both compiling and linking."""
+    flags = ["-fsanitize=address,undefined", "-fno-sanitize=vptr", "-fno-sanitize-recover=all"] * SANITIZE
+    # at::parallel_for is inline OpenMP code.
+    if ninja_build.has_openmp():
+        return [*flags, "-fopenmp"]
+    print("warning: the compiler has no OpenMP, so copies will use one thread", file=sys.stderr)
+    return flags
+
+
+def compile_flags(torch_folder: Path) -> list[str]:
+    headers = [torch_folder / "include", Path(sysconfig.get_path("include"))]
+    # conda keeps torch's headers in the environment's own include folder.
+    headers += [each / "include" for each in torch_folder.parents if (each / "include" / "ATen").is_dir()][:1]
+    return [
+        *("-std=c++20", "-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing", "-DNDEBUG"),
+        *(("-O1", "-g1", "-fno-omit-frame-pointer") if SANITIZE else ("-O2",)),
+        # GCC raises the last but one falsely for c10::SmallVector, and clang does not know its name.
+        *("-Wall", "-Wextra", "-Wno-maybe-uninitialized", "-Wno-unknown-warning-option"),
+        f"-I{ROOT / 'csrc'}",
+        f"-I{ROOT / 'csrc' / 'include'}",
+        *(f"-isystem{folder}" for folder in headers),
+        *shlex.split(os.environ.get("CXXFLAGS", "")),
+    ]
 
 
 def native_build() -> dict[str, Any]:
     import torch
-    from torch.utils.cpp_extension import BuildExtension, CppExtension, include_paths
 
+    torch_folder = Path(torch.__file__).parent
     torch_version = torch.__version__.partition("+")[0]
-    if [int(part) for part in torch_version.split(".")[:2]] < [int(p) for p in OLDEST_TORCH.split(".")]:
-        sys.exit(f"{PACKAGE} needs torch {OLDEST_TORCH} or newer, but found {torch_version}")
+    if tuple(int(part) for part in torch_version.split(".")[:2]) < OLDEST_TORCH:
+        sys.exit("{} needs torch {}.{} or newer, but found {}".format(PACKAGE, *OLDEST_TORCH, torch_version))
 
-    headers = include_paths()
-    # conda keeps torch's headers in the environment's own include folder.
-    headers += [
-        str(folder / "include")
-        for folder in Path(torch.__file__).parents[1:]
-        if (folder / "include" / "ATen").is_dir()
-    ][:1]
+    class Build(build_ext):
+        def build_extension(self, ext: Extension) -> None:
+            ext.extra_link_args = shared_flags()
+            ext.depends = ext.extra_objects = ninja_build.compile_objects(
+                ROOT / "csrc",
+                Path(self.build_temp).resolve(),
+                compile_flags(torch_folder) + ext.extra_link_args,
+                kernel_flags=[] if SANITIZE else ["-O3"],
+            )
+            super().build_extension(ext)
 
-    shared_flags = openmp_flags()
-    if SANITIZE:
-        shared_flags += ["-fsanitize=address,undefined", "-fno-sanitize=vptr", "-fno-sanitize-recover=all"]
-    compile_flags = ["-std=c++20", "-Wall", "-Wextra", "-fvisibility=hidden", *shared_flags]
-    # GCC raises this one falsely for c10::SmallVector, and clang does not know its name.
-    compile_flags += ["-Wno-maybe-uninitialized", "-Wno-unknown-warning-option"]
-    compile_flags += ["-O1", "-g1", "-fno-omit-frame-pointer"] if SANITIZE else ["-O3", "-g0"]
-    compile_flags += [f"-isystem{folder}" for folder in headers]
-
-    class Build(BuildExtension):
         def run(self) -> None:
             super().run()
             package = Path(self.get_ext_fullpath(f"{PACKAGE}._C")).parent
             shutil.copytree(ROOT / "csrc" / "include", package / "include", dirs_exist_ok=True)
             (package / "_built_for.py").write_text(
-                f"VERSION = {self.distribution.get_version()!r}\nTORCH_VERSION = {torch_version!r}\n"
+                f'VERSION = "{self.distribution.get_version()}"\nTORCH_VERSION = "{torch_version}"\n'
             )
 
-    extension = CppExtension(
+    extension = Extension(
         f"{PACKAGE}._C",
-        sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("csrc/*/*.cpp")),
-        depends=sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("csrc/**/*.h")),
-        include_dirs=[str(ROOT / "csrc"), str(ROOT / "csrc" / "include")],
-        extra_compile_args=compile_flags,
-        extra_link_args=shared_flags,
+        sources=[],  # ninja_build compiles them.
+        language="c++",
+        library_dirs=[str(torch_folder / "lib")],
+        libraries=["c10", "torch_cpu", "torch_python"],
     )
-    flavour = "-sanitized" if SANITIZE else ""
     return {
         "ext_modules": [extension],
         "cmdclass": {"build_ext": Build},
         "install_requires": [f"torch=={torch_version}"],
-        "options": {"build": {"build_base": f"build/torch-{torch_version}{flavour}"}},
+        "options": {"build": {"build_base": f"build/torch-{torch_version}{'-sanitized' * SANITIZE}"}},
     }
 
 
@@ -83,7 +94,7 @@ def source_only() -> dict[str, Any]:
     """An sdist and the list of build requirements are made without torch; nothing else is."""
     if not {"sdist", "egg_info"} & set(sys.argv):
         sys.exit(f"{PACKAGE} compiles against torch: install torch first, or run `pip install .`")
-    return {"install_requires": [f"torch>={OLDEST_TORCH}"]}
+    return {"install_requires": ["torch>={}.{}".format(*OLDEST_TORCH)]}
 
 
 setup(

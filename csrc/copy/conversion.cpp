@@ -130,7 +130,7 @@ Step sign_step(const Element& element) {
 ScalarType intermediate_type(ScalarType from, ScalarType to, Rounding rounding) {
   const bool inexact_to = !c10::isIntegralType(to, /*includeBool=*/true);
   if (rounding == Rounding::ThroughDouble && inexact_to && to != ScalarType::Double &&
-      c10::isIntegralType(from, /*includeBool=*/false) && size_of(from) >= 4) {
+      is_integer(from) && size_of(from) >= 4) {
     return ScalarType::Double;
   }
   // ATen converts these through float too, and both halves have vector kernels.

@@ -51,6 +51,11 @@ inline int64_t size_of(ScalarType type) {
   return static_cast<int64_t>(c10::elementSize(type));
 }
 
+/// Not bool.
+inline bool is_integer(ScalarType type) {
+  return c10::isIntegralType(type, /*includeBool=*/false);
+}
+
 template <class T>
 [[gnu::always_inline]] inline T load(const void* from) {
   T value;

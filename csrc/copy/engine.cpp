@@ -18,7 +18,8 @@ int64_t run_length(IntArrayRef shape, const Target& to, const Source& from) {
   const int64_t from_size = size_of(from.element.type);
   int64_t count = 1;
   for (size_t d = shape.size(); d-- > 0; count *= shape[d]) {
-    if (shape[d] > 1 && (to.strides[d] != count * to_size || from.strides[d] != count * from_size)) {
+    if (shape[d] > 1 &&
+        (to.strides[d] != count * to_size || from.strides[d] != count * from_size)) {
       return -1;
     }
   }

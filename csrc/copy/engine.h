@@ -1,8 +1,8 @@
 // The copy engine's front door: one strided copy, or many run together.
 //
 // Source and target must not overlap, unless they are the very same elements and only the byte
-// order changes. Nothing outside the target's elements is written, and nothing is read before the
-// source's lowest byte or after its highest.
+// order or sign changes. Nothing outside the target's elements is written, and nothing is read
+// before the source's lowest byte or after its highest.
 #pragma once
 
 #include <vector>

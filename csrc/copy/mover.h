@@ -21,11 +21,11 @@ struct Steps {
 /// One byte shuffle that gathers several small groups (pixels) into consecutive output.
 struct Shuffle {
   std::array<uint8_t, 16> indices;
-  int64_t groups;        ///< Groups that one shuffle completes.
-  int64_t reach;         ///< Groups that must remain for its 16-byte load and store to be inside.
-  int64_t load_offset;   ///< From the first group's address to the load's.
-  int64_t source_step;   ///< Between groups in the source.
-  int64_t target_step;   ///< Between groups in the target.
+  int64_t groups;       ///< Groups that one shuffle completes.
+  int64_t reach;        ///< Groups that must remain for its 16-byte load and store to be inside.
+  int64_t load_offset;  ///< From the first group's address to the load's.
+  int64_t source_step;  ///< Between groups in the source.
+  int64_t target_step;  ///< Between groups in the target.
 };
 
 /// Picks the kernel for one layout once, and applies it to any number of tiles.

@@ -1,0 +1,26 @@
+// Element types: the names other libraries give them, and what two of them promote to.
+#pragma once
+
+#include <ATen/dlpack.h>
+
+#include <optional>
+
+#include "copy/element.h"
+
+namespace tde {
+
+/// From NumPy's kind letter (b, i, u, f, c) and a size in bytes. No value if torch has none.
+std::optional<ScalarType> type_of_kind(char kind, int64_t size);
+
+/// From one of the byte-order marks < > ! = @ |. Single bytes have no order.
+Encoding encoding_of_order(char order, ScalarType type);
+
+DLDataType dlpack_type(ScalarType type);
+
+/// torch's promotion, extended to the pairs it refuses (uint16 to uint64, and float8).
+ScalarType promote(ScalarType a, ScalarType b);
+
+/// NumPy's promotion, which widens where torch's would lose digits: int32 with float32 is float64.
+ScalarType promote_columns(ScalarType a, ScalarType b);
+
+}  // namespace tde
