@@ -1,0 +1,65 @@
+// What a type of object is and which protocols it offers, worked out once per type.
+#pragma once
+
+#include "core/array_view.h"
+
+namespace tde {
+
+enum class Kind : uint8_t {
+  ListOrTuple,  ///< The exact types; a subclass may iterate differently.
+  Range,
+  Bool,
+  Int,
+  Float,
+  Complex,
+  NumPyScalar,
+  NdArray,
+  Tensor,
+  String,
+  Bytes,
+  Symbolic,  ///< SymInt, SymFloat and SymBool.
+  Storage,
+  Other,
+};
+
+/// Libraries whose protocols need to be read with some knowledge of the library.
+enum class Library : uint8_t { Unknown, Pandas, Xarray, Jax, ScipySparse };
+
+enum class Offer : uint8_t {
+  DLPack,
+  CudaArrayInterface,
+  ArrayInterface,
+  ArrowArray,
+  ArrowStream,
+  ArrayMethod,
+};
+
+/// The attribute through which `offer` is made, as an interned string.
+PyObject* attribute_of(Offer offer);
+
+struct Traits {
+  Kind kind = Kind::Other;
+  Library library = Library::Unknown;
+  uint8_t offers = 0;    ///< One bit for each Offer that the type itself makes.
+  bool dynamic = false;  ///< An instance may have attributes that its type lacks.
+  bool is_sequence = false;
+  ScalarType scalar_type = ScalarType::Undefined;  ///< Of a NumPy scalar, if torch has the type.
+  const DLPackExchangeAPI* exchange_api = nullptr;
+
+  [[nodiscard]] bool type_offers(Offer offer) const {
+    return ((offers >> static_cast<unsigned>(offer)) & 1U) != 0;
+  }
+};
+
+Traits classify(py::handle object);
+
+/// Whether the object or its type has the attribute of `offer`. A property is not yet evaluated.
+inline bool offers(py::handle object, const Traits& traits, Offer offer) {
+  return traits.type_offers(offer) ||
+         (traits.dynamic && optional_attribute(object, attribute_of(offer)));
+}
+
+/// The dtype that torch infers for a Python bool, int, float or complex.
+ScalarType inferred_type(Kind kind);
+
+}  // namespace tde

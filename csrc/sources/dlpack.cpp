@@ -1,0 +1,231 @@
+#include "sources/dlpack.h"
+
+#include <c10/util/ScopeExit.h>
+#include <dlfcn.h>
+
+#include <array>
+#include <string_view>
+
+#include "core/streams.h"
+#include "sources/dlpack_descriptor.h"
+
+namespace tde {
+namespace {
+
+using torch_dlpack_ext::ManagedTensor;
+
+/// Some capsules do not own their memory, so the producer is held too, and released last.
+struct Held {
+  py::object producer;
+  ManagedTensor managed;
+};
+
+bool is_gpu(DLDeviceType type) {
+  return type == kDLCUDA || type == kDLROCM;
+}
+
+/// The capsule keeps ownership, so the result must be release()d.
+ManagedTensor borrow_from_capsule(py::handle capsule) {
+  if (!PyCapsule_CheckExact(capsule.ptr())) {
+    fail(PyExc_BufferError, "expected a DLPack capsule from __dlpack__, but found ",
+         type_name(capsule));
+  }
+  const char* given = PyCapsule_GetName(capsule.ptr());
+  const std::string_view name = given == nullptr ? "" : given;
+  void* pointer = PyCapsule_GetPointer(capsule.ptr(), given);
+  if (name == kVersionedCapsule) {
+    return ManagedTensor(static_cast<DLManagedTensorVersioned*>(pointer));
+  }
+  if (name == kLegacyCapsule) {
+    return ManagedTensor(static_cast<DLManagedTensor*>(pointer));
+  }
+  fail(PyExc_ValueError, "expected a capsule with the name '", kVersionedCapsule, "' or '",
+       kLegacyCapsule, "', but found '", name, "'",
+       name.starts_with("used_") ? ": a DLPack capsule can be consumed only once" : "");
+}
+
+/// A legacy capsule has no READ_ONLY flag, and behind a wrapper or bare it has no telling type
+/// either. Its deleter still shows which library made it.
+bool made_by_immutable_library(const ManagedTensor& managed) {
+  static std::array<std::pair<void*, bool>, 16> known{};
+  static size_t next = 0;
+  void* deleter =
+      reinterpret_cast<void*>(reinterpret_cast<const DLManagedTensor&>(managed.tensor()).deleter);
+  if (const auto* entry = std::ranges::find(known, deleter, &std::pair<void*, bool>::first);
+      entry != known.end()) {
+    return entry->second;
+  }
+  Dl_info info{};
+  const std::string_view path =
+      dladdr(deleter, &info) != 0 && info.dli_fname != nullptr ? info.dli_fname : "";
+  const bool immutable = path.find("/jaxlib/") != std::string_view::npos ||
+                         path.find("/libarrow") != std::string_view::npos;
+  known.at(next++ % known.size()) = {deleter, immutable};
+  return immutable;
+}
+
+ArrayView view_of(const ManagedTensor& managed) {
+  ArrayView view = view_descriptor(managed);
+  view.read_only = view.read_only || (!view.dlpack_version && made_by_immutable_library(managed));
+  return view;
+}
+
+ArrayView adopt(ManagedTensor managed, py::handle producer) {
+  auto held = std::make_unique<Held>(Held{hold(producer), std::move(managed)});
+  const ManagedTensor& adopted = held->managed;
+  Owner owner(std::move(held));
+  ArrayView view = view_of(adopted);
+  view.owner = std::move(owner);
+  return view;
+}
+
+std::optional<ArrayView> read_exchange_api(py::handle producer, const DLPackExchangeAPI& api,
+                                           Refusal& refusal) {
+  const auto declined = [&](const char* function) {
+    if (PyErr_Occurred() == nullptr) {
+      PyErr_Format(PyExc_BufferError, "%s failed for %s", function, type_name(producer));
+    }
+    return refusal.declined();
+  };
+  DLManagedTensorVersioned* managed = nullptr;
+  if (api.managed_tensor_from_py_object_no_sync(producer.ptr(), &managed) != 0 ||
+      managed == nullptr) {
+    return declined("managed_tensor_from_py_object_no_sync");
+  }
+  ArrayView view = adopt(ManagedTensor(managed), producer);
+  if (is_gpu(view.device.device_type)) {
+    void* stream = nullptr;
+    if (api.current_work_stream == nullptr ||
+        api.current_work_stream(view.device.device_type, view.device.device_id, &stream) != 0) {
+      return declined("current_work_stream");
+    }
+    wait_for_stream(view.device.device_id, reinterpret_cast<uintptr_t>(stream));
+  }
+  return view;
+}
+
+/// The `stream` argument for a producer that answered `device` to __dlpack_device__, or null.
+py::object stream_for(py::handle device) {
+  const py::object pair = checked(PySequence_Fast(device.ptr(), "__dlpack_device__ gave no tuple"));
+  if (PySequence_Fast_GET_SIZE(pair.ptr()) != 2) {
+    fail(PyExc_ValueError, "expected (device_type, device_id) from __dlpack_device__, but found ",
+         std::string(py::repr(device)));
+  }
+  const py::object type = hold(PySequence_Fast_GET_ITEM(pair.ptr(), 0));
+  const py::object index = hold(PySequence_Fast_GET_ITEM(pair.ptr(), 1));
+  const auto number = [](py::handle field) {
+    int overflow = 0;
+    const int64_t value = PyLong_AsLongLongAndOverflow(field.ptr(), &overflow);
+    return value == -1 && PyErr_Occurred() != nullptr ? throw py::error_already_set() : value;
+  };
+  const int64_t code = number(type);
+  if (code != kDLCUDA && code != kDLCUDAManaged && code != kDLROCM) {
+    return {};
+  }
+  const int64_t id = number(index);
+  if (id < 0 || id > std::numeric_limits<c10::DeviceIndex>::max()) {
+    fail(PyExc_BufferError, "__dlpack_device__ gave a device_id that is out of range: ", id);
+  }
+  const uintptr_t stream = current_stream(static_cast<int>(id));
+  // The protocol spells CUDA's default stream 1, and ROCm's 0.
+  return py::int_(stream == 0 && code != kDLROCM ? 1 : stream);
+}
+
+/// Calls __dlpack__ with only the keywords needed. Null, with the error set, if that fails.
+PyObject* call_dlpack(py::handle producer, py::handle stream, bool versioned) {
+  static PyObject* const version =
+      py::make_tuple(DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION).release().ptr();
+  static const std::array<PyObject*, 4> keywords{
+      nullptr, PyTuple_Pack(1, intern("max_version")), PyTuple_Pack(1, intern("stream")),
+      PyTuple_Pack(2, intern("stream"), intern("max_version"))};
+  std::array<PyObject*, 3> arguments{producer.ptr(), stream ? stream.ptr() : version, version};
+  return PyObject_VectorcallMethod(attribute_of(Offer::DLPack), arguments.data(), 1,
+                                   keywords.at((stream ? 2 : 0) + (versioned ? 1 : 0)));
+}
+
+std::optional<ArrayView> read_method(py::handle producer, Refusal& refusal) {
+  static PyObject* const device_method = intern("__dlpack_device__");
+  py::object stream;
+  if (PyObject* device = PyObject_CallMethodNoArgs(producer.ptr(), device_method)) {
+    stream = stream_for(checked(device));
+  } else if (PyErr_ExceptionMatches(PyExc_AttributeError) != 0) {
+    PyErr_Clear();  // The earliest producers have only __dlpack__.
+  } else {
+    return refusal.declined();
+  }
+
+  // The new form is tried on every call: a wrapper class can hold an old producer now and one that
+  // sets READ_ONLY next.
+  PyObject* capsule = call_dlpack(producer, stream, /*versioned=*/true);
+  if (capsule == nullptr && PyErr_ExceptionMatches(PyExc_TypeError) != 0) {
+    PyErr_Clear();
+    capsule = call_dlpack(producer, stream, /*versioned=*/false);
+  }
+  if (capsule == nullptr && stream && PyErr_ExceptionMatches(PyExc_TypeError) != 0) {
+    // With no stream, the producer readies its data for the default one, which is awaited below.
+    refusal.declined();
+    stream = {};
+    capsule = call_dlpack(producer, stream, /*versioned=*/false);
+  }
+  if (capsule == nullptr) {
+    return refusal.declined();
+  }
+  ArrayView view = adopt(take_from_capsule(checked(capsule)), producer);
+  if (!stream && is_gpu(view.device.device_type)) {
+    wait_for_stream(view.device.device_id, 0);
+  }
+  return view;
+}
+
+bool has_read_only_buffer(py::handle object) {
+  if (PyObject_CheckBuffer(object.ptr()) == 0) {
+    return false;
+  }
+  Py_buffer buffer;
+  if (PyObject_GetBuffer(object.ptr(), &buffer, PyBUF_FULL_RO) != 0) {
+    Refusal().declined();
+    return false;
+  }
+  const bool read_only = buffer.readonly != 0;
+  PyBuffer_Release(&buffer);
+  return read_only;
+}
+
+}  // namespace
+
+ManagedTensor take_from_capsule(py::handle capsule) {
+  ManagedTensor managed = borrow_from_capsule(capsule);
+  PyCapsule_SetName(capsule.ptr(), managed.version() ? "used_dltensor_versioned" : "used_dltensor");
+  return managed;
+}
+
+std::optional<ArrayView> read_dlpack(py::handle producer, const Traits& traits, Refusal& refusal) {
+  const auto read = [&]() -> std::optional<ArrayView> {
+    // A tensor's exchange API would skip its class's overrides.
+    if (traits.exchange_api != nullptr && traits.kind != Kind::Tensor) {
+      if (auto view = read_exchange_api(producer, *traits.exchange_api, refusal)) {
+        return view;
+      }
+    }
+    return offers(producer, traits, Offer::DLPack) ? read_method(producer, refusal) : std::nullopt;
+  };
+  std::optional<ArrayView> view = read();
+  if (view && !view->read_only) {
+    view->read_only = traits.library == Library::Jax ||
+                      (!view->dlpack_version &&
+                       (traits.type_offers(Offer::ArrowArray) || has_read_only_buffer(producer)));
+  }
+  return view;
+}
+
+ArrayView read_capsule(py::handle capsule) {
+  return adopt(take_from_capsule(capsule), capsule);
+}
+
+ArrayView peek_capsule(py::handle capsule) {
+  ManagedTensor managed = borrow_from_capsule(capsule);
+  const auto give_back = c10::make_scope_exit([&] { std::ignore = managed.release(); });
+  return view_of(managed);
+}
+
+}  // namespace tde

@@ -1,0 +1,145 @@
+#include "sources/numpy.h"
+
+#include <array>
+#include <string_view>
+
+#include "core/element_types.h"
+#include "core/torch_python.h"
+
+namespace tde {
+namespace {
+
+// The leading fields of NumPy's structs, which its ABI has kept through versions 1 and 2.
+struct Descriptor {
+  PyObject base;
+  PyTypeObject* scalar_class;
+  char kind;
+  char letter;
+  char byte_order;
+  char unused;
+  int number;
+};
+
+struct NdArray {
+  PyObject base;
+  std::byte* data;
+  int ndim;
+  Py_ssize_t* shape;
+  Py_ssize_t* strides;
+  PyObject* viewed;
+  Descriptor* descriptor;
+  int flags;
+  PyObject* weak_references;
+};
+
+constexpr int kOwnsData = 0x4;
+constexpr int kWritable = 0x400;
+
+const NdArray& fields_of(py::handle array) {
+  return *reinterpret_cast<NdArray*>(array.ptr());
+}
+
+/// ml_dtypes gives its floating types the names that torch does.
+std::optional<ScalarType> ml_dtypes_type(std::string_view name) {
+  constexpr std::string_view kPrefix = "ml_dtypes.";
+  if (!name.starts_with(kPrefix)) {
+    return std::nullopt;
+  }
+  const std::string bare(name.substr(kPrefix.size()));
+  PyObject* torch = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
+  PyObject* dtype =
+      torch == nullptr ? nullptr : PyDict_GetItemString(PyModule_GetDict(torch), bare.c_str());
+  const auto type = dtype == nullptr ? std::nullopt : unpack_dtype(dtype);
+  return type && is_number_type(*type) ? type : std::nullopt;
+}
+
+std::optional<ScalarType> type_of(const Descriptor& descriptor) {
+  // Item sizes by type number, up to half precision. Zero marks long doubles and non-numbers.
+  constexpr std::array<uint8_t, 24> kSizes{
+      1, 1, 1, 2, 2, 4, 4, sizeof(long), sizeof(long), 8, 8, 4, 8, 0, 8, 16, 0,
+      0, 0, 0, 0, 0, 0, 2};
+  if (descriptor.number >= 0 && descriptor.number < std::ssize(kSizes)) {
+    return type_of_kind(descriptor.kind, kSizes.at(descriptor.number));
+  }
+  return descriptor.scalar_class == nullptr ? std::nullopt
+                                            : ml_dtypes_type(descriptor.scalar_class->tp_name);
+}
+
+const char* advice_for(char kind) {
+  switch (kind) {
+    case 'S':
+    case 'T':
+    case 'U':
+      return "encode the strings as numbers first";
+    case 'M':
+    case 'm':
+      return "convert the dates or durations to numbers first, as with .astype('int64')";
+    default:
+      return "select a numeric field, or convert with .astype() first";
+  }
+}
+
+}  // namespace
+
+bool view_ndarray(py::handle array, ArrayView& view) {
+  const NdArray& fields = fields_of(array);
+  const std::optional<ScalarType> type = type_of(*fields.descriptor);
+  if (!type) {
+    return false;
+  }
+  view.protocol = Protocol::NumPy;
+  view.data = fields.data;
+  for (int d = 0; d < fields.ndim; ++d) {
+    view.shape.push_back(fields.shape[d]);
+    view.strides.push_back(fields.strides[d]);
+  }
+  view.element = {*type, encoding_of_order(fields.descriptor->byte_order, *type)};
+  view.read_only = (fields.flags & kWritable) == 0;
+  view.owner = Owner(hold(array));
+  validate(view, view.protocol);
+  return true;
+}
+
+Reading read_ndarray(py::handle array, Refusal& refusal) {
+  Reading reading;
+  if (view_ndarray(array, reading.view.emplace())) {
+    return reading;
+  }
+  const Descriptor& descriptor = *fields_of(array).descriptor;
+  if (descriptor.kind == 'O') {
+    // The base class's method: a masked array's own would turn its masked items into None.
+    static Imported ndarray("numpy", "ndarray");
+    return {std::nullopt, ndarray.get().attr("tolist")(array)};
+  }
+  const char* advice = advice_for(descriptor.kind);
+  const py::object dtype = array.attr("dtype");
+  const std::string scalar_name = py::str(dtype.attr("type").attr("__name__"));
+  return {refusal.unsupported(
+              c10::str("NumPy's ", scalar_name, " (", std::string(py::str(dtype)), ")"), advice),
+          {}};
+}
+
+bool is_exclusive_ndarray(py::handle array) {
+  const NdArray& fields = fields_of(array);
+  return array.ref_count() == 1 && fields.weak_references == nullptr &&
+         (fields.flags & (kOwnsData | kWritable)) == (kOwnsData | kWritable);
+}
+
+std::optional<ScalarType> numpy_scalar_type(py::handle scalar) {
+  static Imported generic("numpy", "generic");
+  // Through the base class, which a subclass's own `dtype` attribute cannot disturb.
+  const py::object dtype = generic.get().attr("dtype").attr("__get__")(scalar);
+  return type_of(*reinterpret_cast<Descriptor*>(dtype.ptr()));
+}
+
+ArrayView view_numpy_scalar(py::handle scalar, ScalarType type) {
+  ArrayView view;
+  view.protocol = Protocol::NumPy;
+  view.data = numpy_scalar_data(scalar);
+  view.element = {type};
+  view.read_only = true;
+  view.owner = Owner(hold(scalar));
+  return view;
+}
+
+}  // namespace tde

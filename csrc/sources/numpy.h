@@ -1,0 +1,36 @@
+// NumPy arrays and scalars, read from their structs. NumPy is needed neither to build nor to run.
+#pragma once
+
+#include "sources/reading.h"
+
+namespace tde {
+
+/// `array` is an ndarray. Only the class itself derives straight from object.
+inline bool is_exact_ndarray(py::handle array) {
+  return Py_TYPE(array.ptr())->tp_base == &PyBaseObject_Type;
+}
+
+/// Fills `view` from an ndarray. False, with no Python code run, if torch lacks the dtype.
+bool view_ndarray(py::handle array, ArrayView& view);
+
+/// As view_ndarray(), but an object array gives its items, and other dtypes a refusal.
+Reading read_ndarray(py::handle array, Refusal& refusal);
+
+/// Whether the ndarray's memory is its own, and the caller's is the only reference to it.
+bool is_exclusive_ndarray(py::handle array);
+
+std::optional<ScalarType> numpy_scalar_type(py::handle scalar);
+
+/// Of the NumPy scalars that torch has no dtype for, only these are numbers it can store.
+inline bool is_long_double(py::handle scalar) {
+  return std::string_view(type_name(scalar)).ends_with("longdouble");
+}
+
+/// Where a NumPy scalar of a numeric type keeps its value.
+inline std::byte* numpy_scalar_data(py::handle scalar) {
+  return reinterpret_cast<std::byte*>(scalar.ptr()) + sizeof(PyObject);
+}
+
+ArrayView view_numpy_scalar(py::handle scalar, ScalarType type);
+
+}  // namespace tde

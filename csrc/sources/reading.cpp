@@ -1,0 +1,56 @@
+#include "sources/reading.h"
+
+namespace tde {
+
+std::nullopt_t Refusal::declined() {
+  py::error_already_set error;
+  if (!is_recoverable(error)) {
+    throw py::error_already_set(error);
+  }
+  if (!first_) {
+    first_ = std::move(error);
+  }
+  return std::nullopt;
+}
+
+std::nullopt_t Refusal::unsupported(const std::string& type, const std::string& advice) {
+  unsupported_ = c10::str("torch has no dtype for ", type, "; ", advice);
+  return std::nullopt;
+}
+
+void Refusal::raise() {
+  if (first_ && !is_final()) {
+    throw py::error_already_set(*first_);
+  }
+  raise_message(PyExc_TypeError, unsupported_, first_ ? &*first_ : nullptr);
+}
+
+void raise_nulls(int64_t count, const std::string& column) {
+  fail(PyExc_ValueError, "expected no missing values, but found ", count,
+       count == 1 ? " null" : " nulls", column.empty() ? "" : " in column " + column,
+       "; fill or drop them first");
+}
+
+void assemble(ArrayView& view, Dims shape, ScalarType type, std::vector<Part> parts) {
+  const bool is_table = !parts.empty() && parts.front().column.has_value();
+  view.shape = std::move(shape);
+  view.element = {type};
+  if (parts.size() == 1 && parts.front().block.element.type == type) {
+    static_cast<Block&>(view) = std::move(parts.front().block);
+    if (is_table) {
+      view.shape.push_back(1);
+      view.strides.push_back(view.strides.front());
+    }
+    return;
+  }
+  // The whole is validated as if it lay at the first part.
+  view.data = parts.empty() ? nullptr : parts.front().block.data;
+  validate(view, view.protocol);
+  view.data = nullptr;
+  if (is_table) {
+    view.strides = {size_of(type), size_of(type) * view.shape[0]};
+  }
+  view.parts = std::move(parts);
+}
+
+}  // namespace tde

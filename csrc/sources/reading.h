@@ -1,0 +1,42 @@
+// What a protocol reader gives back, and how it says that its protocol did not serve.
+#pragma once
+
+#include "core/array_view.h"
+
+namespace tde {
+
+/// An array; or Python objects to walk instead (the object itself, if it is a plain sequence); or
+/// neither.
+struct Reading {
+  std::optional<ArrayView> view;
+  py::object items;
+};
+
+/// Why the protocols tried so far gave nothing. A refusal is not thrown, as it is routine (every
+/// Arrow list declines DLPack) and a C++ exception costs many times the whole conversion.
+class Refusal {
+ public:
+  /// Takes the producer's pending error, so that its next protocol can be tried. An error that is
+  /// not recoverable is thrown.
+  std::nullopt_t declined();
+  /// The elements are of a type that torch lacks, which no other protocol would change.
+  std::nullopt_t unsupported(const std::string& type, const std::string& advice);
+
+  [[nodiscard]] bool any() const { return first_ || is_final(); }
+  [[nodiscard]] bool is_final() const { return !unsupported_.empty(); }
+
+  /// Raises the producer's first error, or a TypeError that it caused. Needs any().
+  [[noreturn]] void raise();
+
+ private:
+  std::optional<py::error_already_set> first_;
+  std::string unsupported_;
+};
+
+/// Raises the ValueError for missing values. `column` is empty unless the source is a table.
+[[noreturn]] void raise_nulls(int64_t count, const std::string& column);
+
+/// Completes `view` from validated parts that tile `shape`. A lone part becomes the view's block.
+void assemble(ArrayView& view, Dims shape, ScalarType type, std::vector<Part> parts);
+
+}  // namespace tde

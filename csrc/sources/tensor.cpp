@@ -1,0 +1,87 @@
+#include "sources/tensor.h"
+
+#include <c10/core/GradMode.h>
+
+#include <span>
+
+#include "core/allocate.h"
+#include "core/read_only.h"
+#include "core/torch_python.h"
+
+namespace tde {
+
+bool is_plain_memory(const at::Tensor& tensor) {
+  using c10::DispatchKey;
+  constexpr c10::DispatchKeySet kPlain({DispatchKey::CPU, DispatchKey::AutogradCPU,
+                                        DispatchKey::ADInplaceOrView, DispatchKey::AutocastCPU,
+                                        DispatchKey::Conjugate, DispatchKey::Negative});
+  return (tensor.key_set().raw_repr() & ~kPlain.raw_repr()) == 0 && tensor.has_storage() &&
+         !(tensor.is_neg() && c10::isIntegralType(tensor.scalar_type(), /*includeBool=*/true));
+}
+
+ArrayView view_tensor(const at::Tensor& tensor, bool for_writing) {
+  ArrayView view;
+  static_cast<Block&>(view) = block_of(tensor, for_writing);
+  const c10::Storage& storage = tensor.storage();
+  const int64_t needed = tensor.storage_offset() * tensor.element_size() + span_of(view).high;
+  if (!view.empty() && std::cmp_less(storage.nbytes(), needed)) {
+    fail(PyExc_RuntimeError, "the tensor needs ", needed, " bytes, but its storage was resized to ",
+         storage.nbytes());
+  }
+  view.read_only = is_unprotected(tensor);
+  view.owner = Owner(c10::Storage(storage).unsafeReleaseStorageImpl(), [](void* held) {
+    c10::intrusive_ptr<c10::StorageImpl>::reclaim(static_cast<c10::StorageImpl*>(held));
+  });
+  return view;
+}
+
+at::Tensor snapshot(py::handle tensor) {
+  const c10::NoGradGuard no_grad;
+  const at::Tensor& given = unpack_tensor(tensor);
+  py::object source = hold(tensor);
+  if (given.is_quantized()) {
+    source = source.attr("dequantize")();
+  } else if (given.layout() != c10::kStrided && !given.is_nested()) {
+    source = source.attr("to_dense")();
+  }
+  at::Tensor result = allocate(shape_of(given), value_type(given));
+  const py::object target = wrap_tensor(result);
+  if (is_exact_tensor(tensor) || result.numel() == 0) {
+    target.attr("copy_")(source);
+    return result;
+  }
+  // A subclass with no data may let copy_ succeed and write nothing. Real values cannot equal two
+  // different fills.
+  for (const uint8_t fill : {0xA5, 0x00}) {
+    const std::span bytes(static_cast<uint8_t*>(result.mutable_data_ptr()), result.nbytes());
+    std::ranges::fill(bytes, fill);
+    target.attr("copy_")(source);
+    const std::span after(static_cast<const uint8_t*>(result.const_data_ptr()), result.nbytes());
+    if (std::ranges::any_of(after, [fill](uint8_t byte) { return byte != fill; })) {
+      return result;
+    }
+  }
+  fail(PyExc_RuntimeError, "this ", type_name(tensor), " has no data to copy");
+}
+
+ScalarType value_type(const at::Tensor& tensor) {
+  return tensor.is_quantized() ? ScalarType::Float : tensor.scalar_type();
+}
+
+Dims byte_strides_of(const at::Tensor& tensor) {
+  Dims strides;
+  for (const c10::SymInt& stride : tensor.sym_strides()) {
+    strides.push_back(stride.guard_int(__FILE__, __LINE__) * tensor.element_size());
+  }
+  return strides;
+}
+
+Dims shape_of(const at::Tensor& tensor) {
+  Dims shape;
+  for (const c10::SymInt& extent : tensor.sym_sizes()) {
+    shape.push_back(extent.guard_int(__FILE__, __LINE__));
+  }
+  return shape;
+}
+
+}  // namespace tde

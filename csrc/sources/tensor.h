@@ -1,0 +1,28 @@
+// Tensors as sources. They never go through DLPack, which drops their conj and neg bits.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "core/array_view.h"
+
+namespace tde {
+
+/// Whether the tensor's values are just what its host memory holds: it is not sparse, quantized,
+/// on a device, wrapped by a transform or run by __torch_dispatch__.
+bool is_plain_memory(const at::Tensor& tensor);
+
+/// Needs is_plain_memory().
+ArrayView view_tensor(const at::Tensor& tensor, bool for_writing = false);
+
+/// The values of any tensor in a new plain host tensor, copied by its own class's rules.
+at::Tensor snapshot(py::handle tensor);
+
+/// The dtype of snapshot().
+ScalarType value_type(const at::Tensor& tensor);
+
+/// The shape, with symbolic sizes fixed at their present values.
+Dims shape_of(const at::Tensor& tensor);
+/// Likewise the strides, in bytes, of a strided tensor.
+Dims byte_strides_of(const at::Tensor& tensor);
+
+}  // namespace tde
