@@ -1,0 +1,137 @@
+#include "python/builtins.h"
+
+#include <array>
+
+#include "core/torch_python.h"
+
+namespace tde {
+namespace {
+
+struct Builtin {
+  Constructor constructor;
+  Imported function;
+  int convention;
+  vectorcallfunc original = nullptr;
+};
+
+// All of this state is guarded by the GIL.
+constinit std::array<Builtin, 4> builtins{{
+    {Constructor::Tensor, {"torch._C", "_VariableFunctions.tensor"}, METH_VARARGS | METH_KEYWORDS},
+    {Constructor::AsTensor,
+     {"torch._C", "_VariableFunctions.as_tensor"},
+     METH_VARARGS | METH_KEYWORDS},
+    {Constructor::AsArray,
+     {"torch._C", "_VariableFunctions.asarray"},
+     METH_VARARGS | METH_KEYWORDS},
+    {Constructor::FromNumPy, {"torch._C", "_VariableFunctions.from_numpy"}, METH_O},
+}};
+Replacement replacement = nullptr;
+bool everywhere = false;
+int users = 0;
+thread_local int scopes_here = 0;
+
+Builtin& builtin_for(Constructor constructor) {
+  return *std::ranges::find(builtins, constructor, &Builtin::constructor);
+}
+
+PyCFunctionObject* object_of(Builtin& builtin) {
+  return reinterpret_cast<PyCFunctionObject*>(builtin.function.get().ptr());
+}
+
+PyObject* rerouted(PyObject* callable, PyObject* const* args, size_t count, PyObject* names) {
+  Builtin& builtin = *std::ranges::find_if(
+      builtins, [&](Builtin& each) { return each.function.get().ptr() == callable; });
+  if (everywhere || scopes_here > 0) {
+    return replacement(builtin.constructor, args, PyVectorcall_NARGS(count), names);
+  }
+  if (builtin.original != nullptr) {
+    return builtin.original(callable, args, count, names);
+  }
+  return guarded([&] {
+    const auto [positional, keywords] = unpack_call(args, PyVectorcall_NARGS(count), names);
+    return call_stock(builtin.constructor, positional, keywords);
+  });
+}
+
+void add_user() {
+  if (users++ == 0) {
+    for (Builtin& builtin : builtins) {
+      builtin.original = std::exchange(object_of(builtin)->vectorcall, rerouted);
+    }
+  }
+}
+
+void remove_user() {
+  if (--users == 0) {
+    for (Builtin& builtin : builtins) {
+      object_of(builtin)->vectorcall = builtin.original;
+    }
+  }
+}
+
+}  // namespace
+
+py::handle torch_builtin(Constructor constructor) {
+  return builtin_for(constructor).function.get();
+}
+
+py::object call_stock(Constructor constructor, const py::tuple& args, const py::dict& keywords) {
+  // For METH_VARARGS, tp_call goes straight to the C function.
+  PyObject* function = torch_builtin(constructor).ptr();
+  return checked(Py_TYPE(function)->tp_call(function, args.ptr(), keywords.ptr()));
+}
+
+void set_replacement(Replacement function) {
+  replacement = function;
+}
+
+const char* rerouting_obstacle() {
+  for (Builtin& builtin : builtins) {
+    if (!PyCFunction_CheckExact(builtin.function.get().ptr())) {
+      return "they are not builtin functions";
+    }
+    // CPython's specialised calls bypass the slot, but only for flags that are exactly METH_O.
+    const PyCFunctionObject& function = *object_of(builtin);
+    if (function.m_ml->ml_flags != (builtin.convention | METH_STATIC)) {
+      return "their calling convention is not the expected one";
+    }
+    if (builtin.convention != METH_O && function.vectorcall != (users > 0 ? rerouted : nullptr)) {
+      return "something else has already rerouted them";
+    }
+  }
+  return nullptr;
+}
+
+void set_installed(bool installed) {
+  if (const char* obstacle = installed ? rerouting_obstacle() : nullptr) {
+    fail(PyExc_RuntimeError, "cannot reroute torch's constructors: ", obstacle);
+  }
+  if (std::exchange(everywhere, installed) != installed) {
+    installed ? add_user() : remove_user();
+  }
+}
+
+RerouteHere::RerouteHere() {
+  add_user();
+  ++scopes_here;
+}
+
+RerouteHere::~RerouteHere() {
+  --scopes_here;
+  remove_user();
+}
+
+std::pair<py::tuple, py::dict> unpack_call(PyObject* const* args, Py_ssize_t count,
+                                           PyObject* names) {
+  py::tuple positional(count);
+  for (Py_ssize_t i = 0; i < count; ++i) {
+    positional[i] = py::handle(args[i]);
+  }
+  py::dict keywords;
+  for (Py_ssize_t i = 0; names != nullptr && i < PyTuple_GET_SIZE(names); ++i) {
+    keywords[PyTuple_GET_ITEM(names, i)] = py::handle(args[count + i]);
+  }
+  return {std::move(positional), std::move(keywords)};
+}
+
+}  // namespace tde

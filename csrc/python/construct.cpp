@@ -1,0 +1,235 @@
+#include "python/construct.h"
+
+#include <c10/core/DefaultDtype.h>
+#include <c10/core/GradMode.h>
+
+#include "core/allocate.h"
+#include "core/modes.h"
+#include "core/read_only.h"
+#include "core/to_tensor.h"
+#include "core/torch_python.h"
+#include "python/builtins.h"
+#include "sources/buffer.h"
+#include "sources/dlpack.h"
+#include "sources/nested.h"
+#include "sources/numpy.h"
+#include "sources/tensor.h"
+
+namespace tde {
+namespace {
+
+Request request_for(Constructor constructor, const Arguments& arguments) {
+  Request request{arguments.dtype, arguments.device, CopyMode::IfNeeded, arguments.pin_memory};
+  if (constructor == Constructor::Tensor || arguments.copy == true) {
+    request.copy = CopyMode::Always;
+  } else if (constructor == Constructor::FromNumPy || arguments.copy == false) {
+    request.copy = CopyMode::Never;
+  }
+  return request;
+}
+
+/// For symbolic numbers and storages, which are not arrays, and where versions of torch disagree.
+py::object hand_over(Constructor constructor, py::handle data, const Arguments& arguments) {
+  py::dict keywords;
+  if (arguments.dtype) {
+    keywords["dtype"] = wrap_dtype(*arguments.dtype);
+  }
+  if (arguments.device) {
+    keywords["device"] = wrap_device(*arguments.device);
+  }
+  if (arguments.copy) {
+    keywords["copy"] = *arguments.copy;
+  }
+  if (arguments.requires_grad) {
+    keywords["requires_grad"] = *arguments.requires_grad;
+  }
+  if (arguments.pin_memory) {
+    keywords["pin_memory"] = true;
+  }
+  return call_stock(constructor, py::make_tuple(data), keywords);
+}
+
+at::Tensor from_tensor(at::Tensor tensor, const Request& request, bool keeps_history) {
+  const c10::Device device = request.device.value_or(tensor.device());
+  const ScalarType type = request.dtype.value_or(tensor.scalar_type());
+  const bool changes = type != tensor.scalar_type() ||
+                       (device != tensor.device() && !satisfies(tensor.device(), device));
+  if (request.copy == CopyMode::Never && changes) {
+    fail(PyExc_ValueError, "cannot share a ", dtype_name(tensor.scalar_type()), " tensor on ",
+         tensor.device(), " as ", dtype_name(type), " on ", device, "; leave out copy=False");
+  }
+  const bool copies = changes || request.copy == CopyMode::Always;
+  const bool has_history =
+      keeps_history && (tensor.requires_grad() || tensor._fw_grad(0).defined());
+  if (copies && !has_history && device.is_cpu() && is_plain_memory(tensor) && is_plain_eager() &&
+      !compat::has_dimension_names(tensor) &&
+      (type == tensor.scalar_type() ||
+       (is_number_type(type) && is_number_type(tensor.scalar_type())))) {
+    return to_tensor(view_tensor(tensor), {type, device, CopyMode::Always, request.pin_memory});
+  }
+  tensor = convert_tensor(keeps_history ? tensor : tensor.detach(), device, type,
+                          request.copy == CopyMode::Always);
+  return request.pin_memory ? tensor.pin_memory() : tensor;
+}
+
+at::Tensor tensor_from_tensor(Constructor constructor, py::handle data, const Request& request,
+                              std::optional<bool> requires_grad) {
+  if (constructor == Constructor::Tensor &&
+      PyErr_WarnEx(PyExc_UserWarning,
+                   "To copy construct from a tensor, prefer its own .detach().clone(), which says "
+                   "that the autograd history is dropped.",
+                   1) != 0) {
+    throw py::error_already_set();
+  }
+  at::Tensor result = from_tensor(unpack_tensor(data), request, constructor != Constructor::Tensor);
+  if (constructor == Constructor::AsArray && requires_grad == false && result.requires_grad()) {
+    return result.is_leaf() ? result.set_requires_grad(false) : result.detach();
+  }
+  return result;
+}
+
+at::Tensor from_dlpack(py::handle data, const Traits& traits, const Request& request) {
+  if (traits.kind == Kind::Tensor) {
+    const at::Tensor& tensor = unpack_tensor(data);
+    const bool exportable = !tensor.requires_grad() && !tensor.is_conj() && !tensor.is_meta() &&
+                            tensor.layout() == c10::kStrided && !tensor.is_quantized();
+    // Otherwise its own __dlpack__ either refuses it or belongs to a subclass.
+    if (exportable && (is_exact_tensor(data) || tensor.is_neg() || !is_plain_eager())) {
+      return from_tensor(tensor, request, /*keeps_history=*/false);
+    }
+  }
+  if (ArrayView view; traits.kind == Kind::NdArray && is_exact_ndarray(data) &&
+                      view_ndarray(data, view) && view.element.encoding == Encoding::Native) {
+    return to_tensor(std::move(view), request);
+  }
+  if (PyCapsule_CheckExact(data.ptr())) {
+    return to_tensor(read_capsule(data), request);
+  }
+  Refusal refusal;
+  std::optional<ArrayView> view = read_dlpack(data, traits, refusal);
+  if (!view && refusal.any()) {
+    refusal.raise();
+  }
+  if (!view) {
+    fail(PyExc_RuntimeError, "expected a DLPack capsule or an object with __dlpack__, but found ",
+         type_name(data), "; as_tensor takes other arrays and sequences");
+  }
+  return to_tensor(std::move(*view), request);
+}
+
+at::Tensor from_numpy(py::handle data, const Traits& traits, const Request& request) {
+  if (traits.kind != Kind::NdArray) {
+    fail(PyExc_TypeError, "expected np.ndarray (got ", type_name(data),
+         "); as_tensor takes other arrays and sequences");
+  }
+  ArrayView view;
+  if (!view_ndarray(data, view)) {
+    fail(PyExc_TypeError, "cannot share an ndarray of dtype ",
+         std::string(py::str(data.attr("dtype"))),
+         ", which torch lacks; as_tensor converts an object array of numbers, and .astype() the "
+         "rest");
+  }
+  return to_tensor(std::move(view), request);
+}
+
+ScalarType raw_bytes_type(const ArrayView& view) {
+  const bool own_type = compat::raw_bytes_are_uint8([] {
+    const Unwatched unwatched;
+    const TorchFunctionState no_modes(at::impl::ALL_DISABLED);
+    const py::bytearray probe(std::string(sizeof(double), '\0'));
+    return unpack_tensor(call_stock(Constructor::AsArray, py::make_tuple(probe), {})).scalar_type();
+  });
+  return own_type ? view.element.type : c10::get_default_dtype_as_scalartype();
+}
+
+at::Tensor from_anything(Constructor constructor, py::handle data, const Traits& traits,
+                         Request request) {
+  const bool is_asarray = constructor == Constructor::AsArray;
+  const auto place = [&] { request.device = request.device.value_or(default_tensor_device()); };
+  if (ArrayView view; traits.kind == Kind::NdArray && view_ndarray(data, view)) {
+    if (!is_asarray) {
+      place();
+    }
+    return to_tensor(std::move(view), request);
+  }
+  if (traits.kind == Kind::NumPyScalar && is_asarray &&
+      traits.scalar_type != ScalarType::Undefined) {
+    if (request.copy == CopyMode::Never) {
+      fail(PyExc_RuntimeError, "cannot share a NumPy scalar's memory; leave out copy=False");
+    }
+    request.copy = CopyMode::Always;
+    return to_tensor(view_numpy_scalar(data, traits.scalar_type), request);
+  }
+  if (traits.kind == Kind::Bytes && !is_asarray) {
+    fail(PyExc_TypeError, "expected numbers, but found '", type_name(data),
+         "'; asarray() reads raw bytes");
+  }
+
+  std::optional<Reading> reading;
+  if (traits.kind == Kind::Other || traits.kind == Kind::Bytes) {
+    reading = read(data, traits, is_asarray ? Manner::Natural : Manner::LikeTorch);
+  }
+  if (reading && reading->view) {
+    ArrayView& view = *reading->view;
+    if (is_asarray && is_raw_bytes(data, view)) {
+      reinterpret(view, request.dtype ? *request.dtype : raw_bytes_type(view));
+    } else if (view.sequence_type) {
+      place();
+    }
+    return to_tensor(std::move(view), request);
+  }
+  if (request.copy == CopyMode::Never) {
+    fail(PyExc_ValueError, "cannot share the memory of a ", type_name(data),
+         ", which is not an array of numbers; leave out copy=False");
+  }
+  place();
+  Walker walker(data, Style::Construct, request.dtype, locate_in_data);
+  if (reading) {
+    walker.remember(data, std::move(*reading));
+  }
+  return build_nested(walker, request.device, [&](IntArrayRef shape, ScalarType type) {
+    return allocate(shape, type, {}, request.pin_memory);
+  });
+}
+
+}  // namespace
+
+const char* name_of(Constructor constructor) {
+  constexpr std::array names{"tensor", "as_tensor", "asarray", "from_dlpack", "from_numpy"};
+  return names.at(static_cast<size_t>(constructor));
+}
+
+py::object construct(Constructor constructor, py::handle data, const Arguments& arguments) {
+  const Traits traits = classify(data);
+  const Request request = request_for(constructor, arguments);
+  if (!is_plain_eager() && (traits.kind != Kind::Tensor || constructor == Constructor::Tensor)) {
+    warn_if_tracing(constructor == Constructor::Tensor ? "torch.tensor" : "torch.as_tensor");
+  }
+  at::Tensor result;
+  if (constructor == Constructor::FromNumPy) {
+    result = from_numpy(data, traits, request);
+  } else if (constructor == Constructor::FromDLPack) {
+    result = from_dlpack(data, traits, request);
+  } else if (traits.kind == Kind::Storage) {
+    return hand_over(constructor, data, arguments);
+  } else if (traits.kind == Kind::Tensor) {
+    // Whether asarray keeps requires_grad by default depends on the version of torch.
+    if (constructor == Constructor::AsArray && !arguments.requires_grad &&
+        unpack_tensor(data).requires_grad()) {
+      return hand_over(constructor, data, arguments);
+    }
+    result = tensor_from_tensor(constructor, data, request, arguments.requires_grad);
+  } else {
+    try {
+      result = from_anything(constructor, data, traits, request);
+    } catch (const SymbolicValue&) {
+      return hand_over(constructor, data, arguments);
+    }
+  }
+  if (arguments.requires_grad == true && !result.requires_grad()) {
+    result.set_requires_grad(true);
+  }
+  return wrap_tensor(std::move(result));
+}
+
+}  // namespace tde

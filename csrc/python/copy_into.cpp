@@ -1,0 +1,266 @@
+// copy_into(): any source into a caller's buffer. Everything is checked before anything is written.
+#include <c10/core/GradMode.h>
+
+#include "core/allocate.h"
+#include "core/modes.h"
+#include "core/overlap.h"
+#include "core/read_only.h"
+#include "core/streams.h"
+#include "core/to_tensor.h"
+#include "core/torch_python.h"
+#include "python/bindings.h"
+#include "python/narrowing.h"
+#include "sources/nested.h"
+#include "sources/numpy.h"
+#include "sources/tensor.h"
+
+namespace tde {
+namespace {
+
+constexpr auto locate_in_source = [](IntArrayRef index) { return "src" + index_text(index); };
+
+void require_same_shape(IntArrayRef destination, IntArrayRef source) {
+  if (destination != source) {
+    fail(PyExc_ValueError, "expected src to have the shape of dst, ", tuple_text(destination),
+         ", but found ", tuple_text(source));
+  }
+}
+
+void require_writable(const ArrayView& destination) {
+  if (destination.read_only) {
+    fail(PyExc_ValueError, "dst is read-only");
+  }
+  if (overlaps_itself(destination)) {
+    fail(PyExc_ValueError, "dst overlaps itself: several of its elements share memory (shape ",
+         tuple_text(destination.shape), ", byte strides ", tuple_text(destination.strides), ")");
+  }
+}
+
+ArrayView read_destination(py::handle object) {
+  const Traits traits = classify(object);
+  std::optional<ArrayView> view;
+  if (traits.kind == Kind::NdArray || traits.kind == Kind::Other || traits.kind == Kind::Bytes) {
+    view = read(object, traits, Manner::Natural).view;
+  }
+  if (!view) {
+    fail(PyExc_TypeError, "expected dst to be a writable array of numbers, but found ",
+         type_name(object));
+  }
+  require_writable(*view);
+  if (view->is_detached || view->element.encoding == Encoding::PaddedPairs) {
+    fail(PyExc_ValueError, "dst is read-only in effect: a ", type_name(object),
+         " gives a copy of its data, which a write would not reach");
+  }
+  return std::move(*view);
+}
+
+/// A source that has passed every check, and can be written to host memory of `type`.
+class CheckedSource {
+ public:
+  CheckedSource(py::handle source, std::optional<Reading> reading, const Block& destination)
+      : walker_(source, Style::Fill, destination.element.type, locate_in_source) {
+    if (reading && reading->view) {
+      view_ = std::move(reading->view);
+      require_same_shape(destination.shape, view_->shape);
+      const copy::Conversion possible({view_->element.type}, destination.element.type);
+      require_fit(*view_, destination.element.type, Fit::Exact, locate_in_source);
+      overlaps_ = may_overlap(*view_, destination);
+      return;
+    }
+    if (reading) {
+      walker_.remember(source, std::move(*reading));
+    }
+    walker_.expect(destination.shape);
+    walker_.watch_arrays([&](const ArrayView& view) {
+      const copy::Conversion possible({view.element.type}, destination.element.type);
+      overlaps_ = overlaps_ || may_overlap(view, destination);
+    });
+    walker_.walk(Pass::Check);
+    walker_.watch_arrays(nullptr);
+  }
+
+  void write(const Block& destination) {
+    if (!overlaps_) {
+      write_directly(destination);
+    } else {
+      const at::Tensor temporary = allocate(destination.shape, destination.element.type);
+      const Block between = block_of(temporary, /*for_writing=*/true);
+      write_directly(between);
+      copy::copy(between.shape, target_of(destination), between.source(), copy::Rounding::Direct,
+                 without_gil);
+    }
+    // Each of these undoes itself, so reading the values as stored puts them in that form.
+    const Element stored = destination.element;
+    if (stored.encoding == Encoding::Swapped || stored.conjugate || stored.negate) {
+      copy::copy(destination.shape, target_of(destination), destination.source(),
+                 copy::Rounding::Direct, without_gil);
+    }
+  }
+
+ private:
+  void write_directly(const Block& block) {
+    if (view_) {
+      transfer(*view_, target_of(block), copy::Rounding::Direct);
+    } else {
+      walker_.walk(Pass::Write, block.data, block.strides);
+    }
+  }
+
+  Walker walker_;
+  std::optional<ArrayView> view_;
+  bool overlaps_ = false;
+};
+
+/// Either a tensor that only ATen can read, or what CheckedSource needs.
+struct Origin {
+  py::object tensor;
+  std::optional<Reading> reading;
+  bool is_foreign = false;
+};
+
+Origin read_source(py::handle source) {
+  const Traits traits = classify(source);
+  if (traits.kind == Kind::Tensor) {
+    return {hold(source), std::nullopt};
+  }
+  if (traits.kind != Kind::NdArray && traits.kind != Kind::Other && traits.kind != Kind::Bytes) {
+    return {};
+  }
+  Reading reading = read(source, traits, Manner::Natural);
+  if (reading.view && !reading.view->on_host()) {
+    at::Tensor tensor = device_tensor(std::move(*reading.view));
+    const c10::Device home = tensor.device();
+    return {wrap_tensor(publish(std::move(tensor), home, /*shared=*/true)), std::nullopt, true};
+  }
+  return {{}, std::move(reading)};
+}
+
+CheckedSource check_on_host(py::handle source, Origin origin, const Block& destination) {
+  if (origin.tensor) {
+    const at::Tensor& tensor = unpack_tensor(origin.tensor);
+    require_same_shape(destination.shape, shape_of(tensor));
+    const bool is_plain = is_exact_tensor(origin.tensor) && is_plain_memory(tensor);
+    origin.reading = Reading{view_tensor(is_plain ? tensor : snapshot(origin.tensor)), {}};
+  }
+  return {source, std::move(origin.reading), destination};
+}
+
+bool storages_meet(const at::Tensor& a, const at::Tensor& b) {
+  if (!a.has_storage() || !b.has_storage() || a.device() != b.device()) {
+    return false;
+  }
+  const auto start = [](const at::Tensor& tensor) {
+    return reinterpret_cast<uintptr_t>(
+        tensor.storage().unsafeGetStorageImpl()->_mutable_data_ptr_no_checks().get());
+  };
+  return a.is_alias_of(b) ||
+         (start(a) != 0 && start(b) != 0 && start(a) < start(b) + b.storage().nbytes() &&
+          start(b) < start(a) + a.storage().nbytes());
+}
+
+/// The source as a checked tensor that Tensor.copy_ can take.
+py::object as_checked_tensor(py::handle source, Origin origin, const at::Tensor& destination) {
+  const Dims shape = shape_of(destination);
+  const ScalarType type = destination.scalar_type();
+  if (!origin.tensor && !origin.reading && !is_plain_eager()) {
+    // A list may hold traced tensors, which only the constructors' walk can follow.
+    Walker walker(source, Style::Fill, type, locate_in_source);
+    walker.expect(shape);
+    return wrap_tensor(
+        write_nested(walker, destination.device(),
+                     [](IntArrayRef extents, ScalarType as) { return allocate(extents, as); }));
+  }
+  if (origin.tensor) {
+    const at::Tensor& tensor = unpack_tensor(origin.tensor);
+    require_same_shape(shape, shape_of(tensor));
+    require_tensor_fits(origin.tensor, type, locate_in_source);
+    if (tensor.layout() != c10::kStrided) {
+      return origin.tensor.attr("to_dense")();
+    }
+    // ATen detects only some overlaps, and refuses those.
+    return storages_meet(tensor, destination) ? origin.tensor.attr("clone")() : origin.tensor;
+  }
+  at::Tensor staged = allocate(shape, type);
+  const Block block = block_of(staged, /*for_writing=*/true);
+  CheckedSource(source, std::move(origin.reading), block).write(block);
+  return wrap_tensor(publish(std::move(staged), c10::kCPU, /*shared=*/false));
+}
+
+bool records_history(const at::Tensor& tensor) {
+  return (c10::GradMode::is_enabled() && tensor.requires_grad()) || tensor._fw_grad(0).defined();
+}
+
+void copy_into_tensor(py::handle destination, py::handle source) {
+  Origin origin = read_source(source);
+  const at::Tensor tensor = unpack_tensor(destination);
+  if (is_exact_tensor(destination) && is_plain_memory(tensor) && is_plain_eager() &&
+      !records_history(tensor) &&
+      !(origin.tensor && (records_history(unpack_tensor(origin.tensor)) ||
+                          !unpack_tensor(origin.tensor).is_cpu()))) {
+    // A tensor that copies on its first write gets its own memory here, and so has no overlap.
+    const ArrayView view = view_tensor(tensor, /*for_writing=*/true);
+    require_writable(view);
+    CheckedSource checked_source = check_on_host(source, std::move(origin), view);
+    if (tensor.const_data_ptr() != view.data && !view.empty()) {
+      fail(PyExc_RuntimeError, "dst changed while src was being read");
+    }
+    tensor.unsafeGetTensorImpl()->bump_version();
+    checked_source.write(view);
+    return;
+  }
+  if (tensor.layout() == c10::kStrided) {
+    ArrayView layout;
+    layout.shape = shape_of(tensor);
+    layout.strides = byte_strides_of(tensor);
+    layout.element = {tensor.scalar_type()};
+    layout.read_only = is_unprotected(tensor);
+    require_writable(layout);
+  }
+  const bool is_foreign = origin.is_foreign;
+  const py::object values = as_checked_tensor(source, std::move(origin), tensor);
+  destination.attr("copy_")(values);
+  if (is_foreign && is_plain_eager()) {
+    finish_queued_work(unpack_tensor(values).device());
+  }
+}
+
+}  // namespace
+
+void copy_into(py::handle destination, py::handle source) {
+  if (is_tensor(destination)) {
+    return copy_into_tensor(destination, source);
+  }
+  // No mode can follow a write to foreign memory.
+  const Unwatched unwatched;
+  ArrayView view = read_destination(destination);
+  if (view.on_host()) {
+    return check_on_host(source, read_source(source), view).write(view);
+  }
+  if (const char* obstacle = layout_obstacle(view)) {
+    fail(PyExc_ValueError, "cannot write to this device array: ", obstacle);
+  }
+  const at::Tensor tensor = share(std::move(view));
+  const c10::NoGradGuard no_grad;
+  copy_into_tensor(wrap_tensor(tensor), source);
+  finish_queued_work(tensor.device());  // Its owner reads it on a stream of its own.
+}
+
+void bind_copy_into(py::module_& module) {
+  module.def(
+      "copy_into",
+      [](py::handle destination, py::handle source) {
+        return bound([&] {
+          copy_into(destination, source);
+          return py::none();
+        });
+      },
+      py::arg("dst"), py::arg("src"),
+      "copy_into(dst, src)\n--\n\n"
+      "Write any source into the writable array `dst`, in its dtype and layout, with no "
+      "temporary.\n\n"
+      "Raises, leaving `dst` untouched: ValueError for another shape or a read-only or\n"
+      "self-overlapping `dst`, OverflowError for a value that an integer `dst` cannot hold, and\n"
+      "TypeError for complex values into a real `dst`.");
+}
+
+}  // namespace tde

@@ -1,0 +1,266 @@
+// export(): a DLPack producer that holds a tensor in the dtype and layout another runtime asks for.
+#include <ATen/DLConvertor.h>
+#include <c10/core/DeviceGuard.h>
+#include <c10/core/Event.h>
+#include <pybind11/stl.h>
+
+#include <numeric>
+
+#include "core/allocate.h"
+#include "core/decision.h"
+#include "core/element_types.h"
+#include "core/modes.h"
+#include "core/read_only.h"
+#include "core/torch_python.h"
+#include "python/bindings.h"
+#include "python/narrowing.h"
+#include "sources/dlpack.h"
+#include "sources/tensor.h"
+
+namespace tde {
+namespace {
+
+using torch_dlpack_ext::Flags;
+using torch_dlpack_ext::ManagedTensor;
+using Pair = std::pair<int, int>;
+
+constexpr auto locate_in_tensor = [](IntArrayRef index) { return "tensor" + index_text(index); };
+
+/// A copy with the given strides, aligned to 64 bytes as all of torch's allocations are.
+at::Tensor copy_of(py::handle object, ScalarType type, IntArrayRef strides, c10::Device device) {
+  const at::Tensor& tensor = unpack_tensor(object);
+  if (!tensor.is_cpu()) {
+    return at::empty_strided(tensor.sizes(), strides, at::dtype(type).device(device)).copy_(tensor);
+  }
+  const ArrayView view = view_tensor(is_plain_memory(tensor) ? tensor : snapshot(object));
+  at::Tensor copy = allocate(view.shape, type, strides);
+  transfer(view, target_of(block_of(copy, /*for_writing=*/true)), copy::Rounding::Direct);
+  return copy;
+}
+
+Dims strides_like(const at::Tensor& tensor) {
+  return strides_of_copy(
+      {nullptr, shape_of(tensor), byte_strides_of(tensor), {tensor.scalar_type()}});
+}
+
+/// The capsule deletes the tensor unless a consumer has renamed it.
+py::object into_capsule(ManagedTensor managed) {
+  const auto destroy = [](PyObject* capsule) {
+    for (const char* name : {kVersionedCapsule, kLegacyCapsule}) {
+      if (PyCapsule_IsValid(capsule, name) != 0) {
+        const py::error_scope pending;
+        void* pointer = PyCapsule_GetPointer(capsule, name);
+        const ManagedTensor unused =
+            name == kLegacyCapsule ? ManagedTensor(static_cast<DLManagedTensor*>(pointer))
+                                   : ManagedTensor(static_cast<DLManagedTensorVersioned*>(pointer));
+      }
+    }
+  };
+  const char* name = managed.version() ? kVersionedCapsule : kLegacyCapsule;
+  // The capsule is made first, so that its failure leaves `managed` the owner.
+  py::object capsule = checked(PyCapsule_New(&managed, name, nullptr));
+  PyCapsule_SetPointer(capsule.ptr(),
+                       std::visit([](void* pointer) { return pointer; }, managed.release()));
+  PyCapsule_SetDestructor(capsule.ptr(), destroy);
+  return capsule;
+}
+
+ManagedTensor describe_host_tensor(const at::Tensor& tensor, bool versioned, bool read_only) {
+  struct Context {
+    c10::Storage storage;
+    Dims shape;
+    Dims strides;
+  };
+  // A const pointer leaves a tensor that copies on its first write as it is.
+  void* data = block_of(tensor, /*for_writing=*/!read_only).data;
+  const DLDataType dtype = dlpack_type(tensor.scalar_type());
+  auto* context = new Context{tensor.storage(), Dims(tensor.sizes()), Dims(tensor.strides())};
+  const DLTensor described{data,  {kDLCPU, 0},           static_cast<int32_t>(tensor.dim()),
+                           dtype, context->shape.data(), context->strides.data(),
+                           0};
+  const auto deleter = [](void* held) {
+    // The last reference to a storage may be its Python object's.
+    if (Py_IsInitialized() != 0) {
+      delete static_cast<Context*>(held);
+    }
+  };
+  return versioned ? ManagedTensor::versioned(described, context, deleter)
+                   : ManagedTensor::legacy(described, context, deleter);
+}
+
+class Export {
+ public:
+  Export(at::Tensor tensor, bool read_only) : tensor_(std::move(tensor)), read_only_(read_only) {
+    if (tensor_.is_cuda()) {
+      made_.emplace(c10::kCUDA);
+      made_->record(current_stream());
+    }
+  }
+
+  [[nodiscard]] Pair device() const {
+    const DLDevice device = at::torchDeviceToDLDevice(tensor_.device());
+    return {device.device_type, tensor_.is_cpu() ? 0 : device.device_id};
+  }
+
+  [[nodiscard]] py::object capsule(const py::object& stream, std::optional<Pair> max_version,
+                                   std::optional<Pair> wanted, std::optional<bool> copy) const {
+    const Unwatched unwatched;
+    const bool versioned = max_version && max_version->first >= 1;
+    const bool moves = wanted && *wanted != device();
+    if (moves && (*wanted != Pair{kDLCPU, 0} || copy == false)) {
+      fail(PyExc_BufferError, "cannot export to device ",
+           tuple_text({wanted->first, wanted->second}), " from ", tensor_.device(),
+           copy == false ? " without a copy" : "");
+    }
+    const bool copies = moves || copy == true;
+    if (read_only_ && !versioned) {
+      fail(PyExc_BufferError,
+           "a legacy DLPack capsule cannot say that it is read-only; pass max_version=(1, 0) or "
+           "later");
+    }
+    const c10::OptionalDeviceGuard on_device(tensor_.device());
+    if (made_) {
+      made_->block(current_stream());
+    }
+    const at::Tensor given =
+        copies ? copy_of(wrap_tensor(tensor_), tensor_.scalar_type(), strides_like(tensor_),
+                         moves ? c10::kCPU : tensor_.device())
+               : tensor_;
+    if (given.is_cpu() && !stream.is_none() && !stream.equal(py::int_(-1))) {
+      fail(PyExc_ValueError, "expected stream=None for host memory, but found ",
+           std::string(py::repr(stream)));
+    }
+    // torch's own method makes the consumer's stream wait for the current one.
+    ManagedTensor managed =
+        given.is_cpu() ? describe_host_tensor(given, versioned, read_only_)
+                       : take_from_capsule(wrap_tensor(given).attr("__dlpack__")(
+                             py::arg("stream") = stream, py::arg("max_version") = max_version));
+    managed.set_flags((read_only_ ? Flags::READ_ONLY : Flags::NONE) |
+                      (copies ? Flags::IS_COPIED : Flags::NONE));
+    return into_capsule(std::move(managed));
+  }
+
+  [[nodiscard]] std::string text() const {
+    return c10::str("Export(shape=", tuple_text(tensor_.sizes()),
+                    ", dtype=", dtype_name(tensor_.scalar_type()), ", device='", tensor_.device(),
+                    "', read_only=", read_only_ ? "True" : "False", ")");
+  }
+
+ private:
+  [[nodiscard]] c10::Stream current_stream() const {
+    return c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(tensor_.device());
+  }
+
+  at::Tensor tensor_;
+  bool read_only_;
+  std::optional<c10::Event> made_;  ///< The stream may have changed by the time a consumer asks.
+};
+
+Dims strides_for_order(IntArrayRef shape, const std::vector<int64_t>& order) {
+  Dims dimensions(shape.size());
+  std::iota(dimensions.begin(), dimensions.end(), 0);
+  if (!std::ranges::is_permutation(order, dimensions)) {
+    fail(PyExc_ValueError, "expected dim_order to be a permutation of ", tuple_text(dimensions),
+         ", but found ", tuple_text(order));
+  }
+  return strides_in_order(shape, order);
+}
+
+/// Why the tensor cannot be handed over as it is, or null.
+const char* export_obstacle(const at::Tensor& tensor, ScalarType type,
+                            const std::optional<Dims>& strides) {
+  if (type != tensor.scalar_type()) {
+    return "another dtype was asked for";
+  }
+  if (tensor.is_conj() || tensor.is_neg()) {
+    return "its conj or neg bit must be resolved";
+  }
+  if (tensor.is_cpu() ? !is_plain_memory(tensor) : tensor.key_set().has(c10::DispatchKey::Python)) {
+    return "its values are not plain memory";
+  }
+  for (int64_t d = 0; strides && tensor.numel() > 0 && d < tensor.dim(); ++d) {
+    if (tensor.size(d) > 1 && tensor.stride(d) != (*strides)[d]) {
+      return "it is not dense in that dim_order";
+    }
+  }
+  return nullptr;
+}
+
+py::object export_tensor(py::handle object, py::handle dtype,
+                         const std::optional<std::vector<int64_t>>& order, bool read_only,
+                         std::optional<bool> copy) {
+  if (!is_tensor(object)) {
+    fail(PyExc_TypeError, "expected a tensor, but found ", type_name(object),
+         "; call as_tensor first");
+  }
+  const Unwatched unwatched;
+  const at::Tensor& tensor = unpack_tensor(object);
+  if (tensor.requires_grad()) {
+    fail(PyExc_BufferError, "cannot export a tensor that requires grad; call .detach() first");
+  }
+  if (tensor.layout() != c10::kStrided || tensor.is_nested() || tensor.is_quantized() ||
+      tensor.is_meta()) {
+    fail(PyExc_BufferError, "DLPack cannot describe a sparse, nested, quantized or meta tensor");
+  }
+  const std::optional<ScalarType> type =
+      dtype.is_none() ? tensor.scalar_type() : unpack_dtype(dtype);
+  if (!type) {
+    fail(PyExc_TypeError, "expected dtype to be a torch.dtype, but found ", type_name(dtype));
+  }
+  dlpack_type(*type);  // Raises if DLPack has no such type.
+  const std::optional<Dims> strides =
+      order ? std::optional(strides_for_order(tensor.sizes(), *order)) : std::nullopt;
+  const char* obstacle = export_obstacle(tensor, *type, strides);
+  if (obstacle != nullptr && copy == false) {
+    fail(PyExc_BufferError, "cannot export this tensor without a copy: ", obstacle);
+  }
+  if (obstacle == nullptr && copy != true) {
+    if (tensor.is_cpu()) {
+      view_tensor(tensor);  // Raises if its storage has been freed.
+    }
+    // An alias, so that later changes to the tensor's shape do not reach the export.
+    at::Tensor alias = tensor.detach();
+    return py::cast(Export(strides ? alias.as_strided(alias.sizes(), *strides) : alias,
+                           read_only || is_unprotected(tensor)));
+  }
+  require_tensor_fits(object, *type, locate_in_tensor);
+  return py::cast(
+      Export(copy_of(object, *type, strides ? *strides : strides_like(tensor), tensor.device()),
+             read_only));
+}
+
+}  // namespace
+
+void bind_export(py::module_& module) {
+  py::class_<Export>(module, "_Export",
+                     "A DLPack producer made by export(). It can be used many times.")
+      .def(
+          "__dlpack__",
+          [](const Export& self, const py::object& stream, std::optional<Pair> max_version,
+             std::optional<Pair> device, std::optional<bool> copy) {
+            return bound([&] { return self.capsule(stream, max_version, device, copy); });
+          },
+          py::kw_only(), py::arg("stream") = py::none(), py::arg("max_version") = py::none(),
+          py::arg("dl_device") = py::none(), py::arg("copy") = py::none(),
+          "__dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None)\n--\n\n"
+          "A capsule, as the array API standard defines it.")
+      .def("__dlpack_device__", &Export::device,
+           "__dlpack_device__(self)\n--\n\nThe DLPack device type and index.")
+      .def("__repr__", &Export::text);
+  module.def(
+      "export",
+      [](py::handle tensor, py::handle dtype, const std::optional<std::vector<int64_t>>& order,
+         bool read_only, std::optional<bool> copy) {
+        return bound([&] { return export_tensor(tensor, dtype, order, read_only, copy); });
+      },
+      py::arg("tensor"), py::kw_only(), py::arg("dtype") = py::none(),
+      py::arg("dim_order") = py::none(), py::arg("read_only") = false, py::arg("copy") = py::none(),
+      "export(tensor, *, dtype=None, dim_order=None, read_only=False, copy=None)\n--\n\n"
+      "A DLPack producer that holds `tensor` in the given dtype and order of dimensions.\n\n"
+      "`dim_order` lists the dimensions outermost first. The memory is shared if the tensor "
+      "already\n"
+      "fits, and otherwise copied once; with copy=False that is a BufferError. A value that an\n"
+      "integer `dtype` cannot hold is an OverflowError.");
+}
+
+}  // namespace tde

@@ -1,0 +1,57 @@
+#include "python/narrowing.h"
+
+#include <ATen/ops/_assert_async.h>
+
+#include "core/modes.h"
+#include "core/torch_python.h"
+#include "sources/tensor.h"
+
+namespace tde {
+namespace {
+
+/// A one-element bool tensor: whether every value is in `range`.
+at::Tensor all_inside(const at::Tensor& values, const copy::Range& range) {
+  if (values.is_floating_point()) {
+    // Rounding the bounds to a narrower type could move them, so the extremes are widened instead.
+    const at::Tensor wide = values.element_size() == 1 ? values.to(c10::kFloat) : values;
+    const auto exact = [](const at::Tensor& extreme) {
+      return extreme.to(c10::kCPU).to(c10::kDouble);
+    };
+    return exact(wide.min())
+        .ge(range.lowest_real)
+        .logical_and(exact(wide.max()).le(range.highest_real));
+  }
+  // As int64, a uint64 too large for any other type is negative.
+  const bool is_unsigned = c10::isBarebonesUnsignedType(values.scalar_type());
+  const at::Tensor wide = is_unsigned ? values.to(c10::kLong) : values;
+  const auto highest = static_cast<int64_t>(std::min<uint64_t>(range.highest, INT64_MAX));
+  return wide.min()
+      .to(c10::kLong)
+      .ge(is_unsigned ? 0 : range.lowest)
+      .logical_and(wide.max().to(c10::kLong).le(highest));
+}
+
+}  // namespace
+
+void require_tensor_fits(py::handle object, ScalarType to, Locator locate) {
+  const at::Tensor& tensor = unpack_tensor(object);
+  if (!may_not_fit(value_type(tensor), to, Fit::Exact)) {
+    return;
+  }
+  require_real(value_type(tensor), to, Fit::Exact, locate);
+  if (tensor.is_meta() || tensor.sym_numel() == 0) {
+    return;
+  }
+  const bool is_plain = is_plain_memory(tensor);
+  if (!is_plain && !is_plain_eager()) {
+    at::_assert_async(all_inside(tensor.detach(), range_for(to, Fit::Exact)),
+                      "a value does not fit " + dtype_name(to));
+    return;
+  }
+  if (!tensor.is_cpu() && all_inside(tensor.detach(), range_for(to, Fit::Exact)).item<bool>()) {
+    return;
+  }
+  require_fit(view_tensor(is_plain ? tensor : snapshot(object)), to, Fit::Exact, locate);
+}
+
+}  // namespace tde

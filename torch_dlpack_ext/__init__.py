@@ -1,0 +1,36 @@
+"""Turn any array into a PyTorch tensor in one call, at memory speed."""
+
+from . import _loader
+
+__path__ = _loader.compiled_path(__path__)
+__version__, _TORCH_VERSION = _loader.check_build()
+
+from . import _integration
+from ._C import as_tensor, asarray, copy_into, export, from_dlpack, from_numpy, is_device_type, tensor
+from ._collate import collate
+from ._describe import describe
+from ._device_aware import DeviceAwareTensor
+from ._device_types import device_type_of, register_device_type
+from ._include import get_include
+from ._install import install, uninstall
+
+__all__ = [
+    "DeviceAwareTensor",
+    "as_tensor",
+    "asarray",
+    "collate",
+    "copy_into",
+    "describe",
+    "device_type_of",
+    "export",
+    "from_dlpack",
+    "from_numpy",
+    "get_include",
+    "install",
+    "is_device_type",
+    "register_device_type",
+    "tensor",
+    "uninstall",
+]
+
+_integration.join_torch()

@@ -1,0 +1,72 @@
+"""Runs an unmodified program with `install()` in effect."""
+
+import os
+import pkgutil
+import runpy
+import sys
+import types
+from importlib.machinery import SourceFileLoader
+
+import torch_dlpack_ext
+
+_USAGE = """\
+usage: python -m torch_dlpack_ext SCRIPT [ARGS ...]
+       python -m torch_dlpack_ext -m MODULE [ARGS ...]
+
+Run a program with torch's constructors routed through torch_dlpack_ext.
+
+options:
+  -h, --help  show this message
+  --version   show the version, and the torch it was built for"""
+
+
+def _fail(message: str) -> int:
+    print(message, file=sys.stderr)
+    return 2
+
+
+def _run(arguments: list[str]) -> None:
+    # Unlike runpy's public functions, this leaves the program as __main__ for good, which threads, atexit
+    # handlers and pickles that outlast its last line rely on.
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    run_as_main = runpy._run_module_as_main  # type: ignore[attr-defined]
+    if arguments[0] == "-m":
+        sys.argv = ["-m", *arguments[2:]]
+        run_as_main(arguments[1])
+        return
+    sys.argv = arguments
+    path = os.path.abspath(arguments[0])
+    is_package = pkgutil.get_importer(path) is not None  # A folder or a zip file.
+    own_entries = 0 if sys.flags.isolated or getattr(sys.flags, "safe_path", False) else 1
+    if is_package:
+        sys.path[:own_entries] = [path]
+        run_as_main("__main__", alter_argv=False)
+        return
+    sys.path[:own_entries] = [os.path.dirname(os.path.realpath(path))] * own_entries
+    loader = SourceFileLoader("__main__", path)
+    vars(main).update(__file__=path, __cached__=None, __loader__=loader)
+    exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(main))
+
+
+def _main(arguments: list[str]) -> int:
+    first = arguments[0] if arguments else ""
+    if first in ("-h", "--help"):
+        print(_USAGE)
+    elif first == "--version":
+        print(
+            f"torch_dlpack_ext {torch_dlpack_ext.__version__}, "
+            f"built for torch {torch_dlpack_ext._TORCH_VERSION}"
+        )
+    elif not arguments or arguments == ["-m"] or (first.startswith("-") and first != "-m"):
+        return _fail(_USAGE)
+    elif first != "-m" and not os.path.exists(first):
+        return _fail(f"torch_dlpack_ext: can't open file {first!r}: no such file or directory")
+    else:
+        torch_dlpack_ext.install()
+        _run(arguments)
+    return 0
+
+
+if __name__ == "__main__":
+    _this_module = sys.modules["__main__"]  # Stays alive when the program takes the name.
+    sys.exit(_main(sys.argv[1:]))
