@@ -1,0 +1,58 @@
+"""Runs code in a fresh interpreter, for tests that change the process or could kill it."""
+
+import importlib.util
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+
+TESTS = Path(__file__).resolve().parent
+PACKAGE = Path(importlib.util.find_spec("torch_dlpack_ext").origin).resolve().parent
+
+
+def python(*arguments, cwd=None, env=None, timeout=300):
+    """Runs `python ARGUMENTS` outside the checkout, with the package under test and test/ importable."""
+    inherited = [os.path.abspath(path) for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path]
+    search_path = os.pathsep.join([str(TESTS), *inherited, str(PACKAGE.parent)])
+    with tempfile.TemporaryDirectory() as scratch:
+        return subprocess.run(
+            [sys.executable, *map(str, arguments)],
+            cwd=cwd or scratch,
+            env={**os.environ, "PYTHONPATH": search_path, "PYTHONFAULTHANDLER": "1", **(env or {})},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+        )
+
+
+def output(*arguments, **options):
+    """What `python ARGUMENTS` prints. It must exit cleanly."""
+    done = python(*arguments, **options)
+    assert done.returncode == 0, f"exit status {done.returncode}\n{done.stdout[-2000:]}{done.stderr[-6000:]}"
+    return done.stdout
+
+
+def call(function, *arguments, **options):
+    """Calls a test module's top-level function with literal arguments, and returns what it prints."""
+    code = f"from {function.__module__} import {function.__name__} as function; function(*{arguments!r})"
+    return output("-c", code, **options)
+
+
+def in_fork(function, timeout=60):
+    """The exit code of a forked child: 0 if `function()` is true, and negative if it hangs or crashes."""
+    child = os.fork()
+    if child == 0:
+        code = 1
+        try:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(timeout)
+            code = 0 if function() else 1
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(code)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
