@@ -38,7 +38,7 @@ def compile_flags(torch_folder: Path) -> list[str]:
     headers += [each / "include" for each in torch_folder.parents if (each / "include" / "ATen").is_dir()][:1]
     return [
         *("-std=c++20", "-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing", "-DNDEBUG"),
-        *(("-O1", "-g1", "-fno-omit-frame-pointer") if SANITIZE else ("-O2",)),
+        *(("-O1", "-g1", "-fno-omit-frame-pointer") if SANITIZE else ("-O3",)),
         # GCC raises the last but one falsely for c10::SmallVector, and clang does not know its name.
         *("-Wall", "-Wextra", "-Wno-maybe-uninitialized", "-Wno-unknown-warning-option"),
         f"-I{ROOT / 'csrc'}",
@@ -63,7 +63,6 @@ def native_build() -> dict[str, Any]:
                 ROOT / "csrc",
                 Path(self.build_temp).resolve(),
                 compile_flags(torch_folder) + ext.extra_link_args,
-                kernel_flags=[] if SANITIZE else ["-O3"],
             )
             super().build_extension(ext)
 

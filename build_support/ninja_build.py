@@ -1,4 +1,4 @@
-"""Compiles csrc/ with ninja: in parallel, incrementally, and with torch's headers parsed only once."""
+"""Compiles csrc/ with ninja, in parallel and incrementally."""
 
 import os
 import shlex
@@ -14,38 +14,32 @@ def has_openmp() -> bool:
     return probe.returncode == 0
 
 
-def _escaped(text: object) -> str:
-    return str(text).replace("$", "$$").replace(" ", "$ ").replace(":", "$:")
+def _write_if_changed(path: Path, text: str) -> None:
+    if not path.exists() or path.read_text() != text:
+        path.write_text(text)
 
 
-def compile_objects(csrc: Path, folder: Path, flags: list[str], kernel_flags: list[str]) -> list[str]:
-    """Returns the object files. `kernel_flags` are added for csrc/copy."""
+def compile_objects(csrc: Path, folder: Path, flags: list[str]) -> list[str]:
+    """Returns the object files.
+
+    torch's headers take far longer to compile than any of our files, so each folder of csrc/ is compiled as
+    one unit. Names private to a file must therefore differ from those of its neighbours.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
     command = shlex.join([*COMPILER, *flags]).replace("$", "$$")
     lines = [
         "rule compile",
-        f"  command = {command} $extra -MMD -MF $out.d -c $in -o $out",
+        f"  command = {command} -MMD -MF $out.d -c $in -o $out",
         "  description = compiling $in",
         "  depfile = $out.d",
         "  deps = gcc",
-        "build precompiled.h.gch: compile precompiled.h",
-        "  extra = -x c++-header",
     ]
-    objects = []
-    for source in sorted(csrc.glob("*/*.cpp")):
-        name = f"{source.parent.name}/{source.stem}.o"
-        is_kernel = source.parent.name == "copy"
-        lines += [
-            f"build {name}: compile {_escaped(source)}" + ("" if is_kernel else " | precompiled.h.gch"),
-            f"  extra = {shlex.join(kernel_flags) if is_kernel else '-include precompiled.h'}",
-        ]
-        objects.append(str(folder / name))
-
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "build.ninja").write_text("\n".join(lines) + "\n")
-    # A compiler looks for a precompiled header beside the header itself.
-    stand_in, include = folder / "precompiled.h", f'#include "{csrc / "precompiled.h"}"\n'
-    if not stand_in.exists() or stand_in.read_text() != include:
-        stand_in.write_text(include)
-    jobs = os.environ.get("MAX_JOBS", str(min(os.cpu_count() or 1, 8)))  # Each can take 1 GB.
-    subprocess.run(["ninja", "-C", str(folder), "-j", jobs], check=True)
-    return objects
+    units = sorted({source.parent.name for source in csrc.glob("*/*.cpp")})
+    for unit in units:
+        includes = (f'#include "{unit}/{source.name}"\n' for source in sorted(csrc.glob(f"{unit}/*.cpp")))
+        _write_if_changed(folder / f"{unit}.cpp", "".join(includes))
+        lines.append(f"build {unit}.o: compile {unit}.cpp")
+    _write_if_changed(folder / "build.ninja", "\n".join(lines) + "\n")
+    jobs = os.environ.get("MAX_JOBS", str(os.cpu_count() or 1))
+    subprocess.run(["ninja", "-k", "0", "-C", str(folder), "-j", jobs], check=True)
+    return [str(folder / f"{unit}.o") for unit in units]

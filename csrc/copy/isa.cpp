@@ -21,16 +21,16 @@ bool portable_requested() noexcept {
   return setting != nullptr && std::string_view(setting) == "1";
 }
 
-std::atomic<bool> avx2{processor_has_avx2() && !portable_requested()};
+std::atomic<bool> avx2_chosen{processor_has_avx2() && !portable_requested()};
 
 }  // namespace
 
 bool use_avx2() {
-  return avx2.load(std::memory_order_relaxed);
+  return avx2_chosen.load(std::memory_order_relaxed);
 }
 
 void force_portable(bool forced) {
-  avx2 = !forced && processor_has_avx2();
+  avx2_chosen = !forced && processor_has_avx2();
 }
 
 }  // namespace tde::copy

@@ -69,7 +69,7 @@ class Interface {
   Protocol protocol_;
 };
 
-struct Held {
+struct HeldInterface {
   py::object object;
   py::object dict;  ///< A producer may park the memory's true owner in it.
   Owner buffer;
@@ -160,7 +160,7 @@ std::optional<ArrayView> read_array_interface(py::handle object, Offer offer, Re
   if (status <= 0) {
     return status < 0 ? refusal.declined() : std::nullopt;
   }
-  auto held = std::make_unique<Held>(Held{hold(object), checked(found), {}});
+  auto held = std::make_unique<HeldInterface>(HeldInterface{hold(object), checked(found), {}});
   const bool on_gpu = offer == Offer::CudaArrayInterface;
   ArrayView view;
   view.protocol = on_gpu ? Protocol::CudaArrayInterface : Protocol::ArrayInterface;

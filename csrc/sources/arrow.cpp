@@ -13,7 +13,7 @@ using arrow::Owned;
 using arrow::Schema;
 using arrow::Stream;
 
-struct Held {
+struct HeldChunks {
   py::object producer;
   std::vector<Owned<Array>> chunks;
 };
@@ -135,7 +135,7 @@ std::optional<ArrayView> read_arrow(py::handle object, Offer offer, Refusal& ref
     return refusal.declined();
   }
   const py::object exported = checked(result);
-  auto held = std::make_unique<Held>(Held{hold(object), {}});
+  auto held = std::make_unique<HeldChunks>(HeldChunks{hold(object), {}});
   Collector collector;
   if (offer == Offer::ArrowArray) {
     if (!PyTuple_Check(result) || PyTuple_GET_SIZE(result) != 2) {

@@ -15,7 +15,7 @@ namespace {
 using torch_dlpack_ext::ManagedTensor;
 
 /// Some capsules do not own their memory, so the producer is held too, and released last.
-struct Held {
+struct HeldTensor {
   py::object producer;
   ManagedTensor managed;
 };
@@ -71,7 +71,7 @@ ArrayView view_of(const ManagedTensor& managed) {
 }
 
 ArrayView adopt(ManagedTensor managed, py::handle producer) {
-  auto held = std::make_unique<Held>(Held{hold(producer), std::move(managed)});
+  auto held = std::make_unique<HeldTensor>(HeldTensor{hold(producer), std::move(managed)});
   const ManagedTensor& adopted = held->managed;
   Owner owner(std::move(held));
   ArrayView view = view_of(adopted);
@@ -143,6 +143,12 @@ PyObject* call_dlpack(py::handle producer, py::handle stream, bool versioned) {
                                    keywords.at((stream ? 2 : 0) + (versioned ? 1 : 0)));
 }
 
+/// Python reports a bad keyword with TypeError itself. A subclass, like pyarrow's, is about the
+/// data.
+bool may_be_unknown_keyword() {
+  return PyErr_Occurred() == PyExc_TypeError;
+}
+
 std::optional<ArrayView> read_method(py::handle producer, Refusal& refusal) {
   static PyObject* const device_method = intern("__dlpack_device__");
   py::object stream;
@@ -157,11 +163,11 @@ std::optional<ArrayView> read_method(py::handle producer, Refusal& refusal) {
   // The new form is tried on every call: a wrapper class can hold an old producer now and one that
   // sets READ_ONLY next.
   PyObject* capsule = call_dlpack(producer, stream, /*versioned=*/true);
-  if (capsule == nullptr && PyErr_ExceptionMatches(PyExc_TypeError) != 0) {
+  if (capsule == nullptr && may_be_unknown_keyword()) {
     PyErr_Clear();
     capsule = call_dlpack(producer, stream, /*versioned=*/false);
   }
-  if (capsule == nullptr && stream && PyErr_ExceptionMatches(PyExc_TypeError) != 0) {
+  if (capsule == nullptr && stream && may_be_unknown_keyword()) {
     // With no stream, the producer readies its data for the default one, which is awaited below.
     refusal.declined();
     stream = {};
