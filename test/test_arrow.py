@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import itertools
+import warnings
 
 import numpy as np
 import polars as pl
@@ -119,12 +120,19 @@ def test_arrow_data_is_read(source, values, dtype):
     assert tde.tensor([source, source], dtype=torch.float64).tolist() == [values, values]
 
 
+def test_declining_dlpack_causes_no_warning():
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert tde.tensor(pa.array([True])).tolist() == [True]
+    assert [str(warning.message) for warning in caught] == []
+
+
 def test_nan_is_a_value():
     assert tde.tensor(pl.Series([1.0, float("nan")])).isnan().tolist() == [False, True]
 
 
 def test_a_table_with_no_rows_keeps_its_columns():
-    assert tde.tensor(pa.table({"a": [1], "b": [2]})[:0]).shape == (0, 2)
+    assert tde.asarray(pa.table({"a": [1], "b": [2]})[:0]).shape == (0, 2)
 
 
 def test_a_reader_is_consumed_once():

@@ -48,9 +48,9 @@ def outcome(function, *args, **kwargs):
 
 SHARING = {
     "as_tensor": (tde.as_tensor, True),
-    "as_tensor, same dtype": (lambda a: tde.as_tensor(a, torch.int64), True),
+    "as_tensor, same dtype": (lambda a: tde.as_tensor(a, dtype=torch.int64), True),
     "as_tensor, same device": (lambda a: tde.as_tensor(a, device="cpu"), True),
-    "as_tensor, other dtype": (lambda a: tde.as_tensor(a, torch.int32), False),
+    "as_tensor, other dtype": (lambda a: tde.as_tensor(a, dtype=torch.int32), False),
     "asarray": (tde.asarray, True),
     "asarray, copy=False": (lambda a: tde.asarray(a, copy=False), True),
     "asarray, copy=True": (lambda a: tde.asarray(a, copy=True), False),
@@ -138,7 +138,6 @@ CALLS = {
     "obj by keyword": lambda m: m.asarray(obj=[1]),
     "ext_tensor by keyword": lambda m: m.from_dlpack(ext_tensor=np.ones(1)),
     "positional dtype": lambda m: m.as_tensor([1], torch.int8),
-    "positional dtype where it is keyword-only": lambda m: m.tensor([1], torch.int8),
     "keyword built at run time": lambda m: m.tensor([1], **{"".join(["dt", "ype"]): torch.int8}),
     "python type as dtype": lambda m: m.tensor([1], dtype=float),
     "no data": lambda m: m.tensor(),

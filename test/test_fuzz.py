@@ -300,7 +300,18 @@ def test_arrow_metadata():
 
 def test_nested_data():
     wrappers = [np.asarray, Only, HasArray, HasInterface, lambda a: a.astype(object)]
-    intruders = [None, "ab", b"a", {}, {1}, object(), [[[[[[1]]]]]], [0] * 7, np.ones(7), np.array(["a"])]
+    intruders = [
+        None,
+        "ab",
+        bytes(7),
+        {},
+        {*range(7)},
+        object(),
+        [[[[[[1]]]]]],
+        [0] * 7,
+        np.ones(7),
+        np.array(["a"]),
+    ]
 
     def build(rng, values):
         if values.ndim == 0:

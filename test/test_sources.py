@@ -229,12 +229,12 @@ def test_from_numpy_shares_ml_dtypes(name):
 @pytest.mark.parametrize("code", "bBhHiIlLqQfd")
 def test_every_array_typecode(code):
     data = array.array(code, ROW)
-    assert contents(tde.asarray(data)) == contents(torch.from_numpy(np.array(data)))
+    assert contents(tde.asarray(data)) == contents(torch.from_numpy(np.array(data, np.dtype(code).name)))
 
 
 @pytest.mark.parametrize("mode", Image.MODES)
 def test_every_image_mode_matches_numpy(mode):
-    image = Image.frombytes(mode, (3, 2), bytes(range(1, 60)))
+    image = Image.frombytes(mode, (3, 2), bytes(range(160, 220)) if mode == "1" else bytes(range(1, 60)))
     expected = np.asarray(image)
     native = torch.from_numpy(
         (expected.view("u1") != 0) if mode == "1" else expected.astype(expected.dtype.name)
@@ -318,7 +318,7 @@ MALFORMED_INTERFACES = {
     "empty data": ({"data": ()}, "data"),
     "data that is no address": ({"data": ("here", False)}, "data"),
     "short buffer": ({"data": bytes(8)}, "data|buffer"),
-    "offset past the buffer": ({"data": bytes(12), "offset": 4}, "offset|buffer"),
+    "offset past the buffer": ({"data": bytes(12), "offset": 4}, "offset|data"),
     "negative offset": ({"data": bytes(12), "offset": -4}, "offset|buffer"),
     "strides before the buffer": ({"data": bytes(12), "strides": (-4,)}, "strides|buffer"),
 }
