@@ -1,0 +1,104 @@
+"""The manual, the examples, help() and the stubs tell the truth about the module."""
+
+import ast
+import inspect
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import torch_dlpack_ext as tde
+from torch_dlpack_ext import _C
+
+ROOT = Path(__file__).resolve().parent.parent
+PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = sorted(ROOT.glob("examples/*.py"))
+PUBLIC_FUNCTIONS = [name for name in tde.__all__ if inspect.isroutine(getattr(tde, name))]
+STUBS = ast.parse(Path(tde.__file__).with_name("_C.pyi").read_text(encoding="utf-8"))
+
+# Each sample has its own namespace, and is padded so that a traceback gives its line in the page.
+RUN_SAMPLES = r"""
+import re, sys
+page = sys.argv[1]
+text = open(page, encoding="utf-8").read()
+for sample in re.finditer(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
+    padding = "\n" * text.count("\n", 0, sample.start(1))
+    exec(compile(padding + sample[1], page, "exec"), {"__name__": "__main__"})
+"""
+
+
+def run_python(*arguments, folder):
+    """In a process of its own, as samples register device types and call install()."""
+    finished = subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stderr
+
+
+def text_of(page):
+    return page.read_text(encoding="utf-8")
+
+
+def name_of(path):
+    return path.name
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if "```python" in text_of(page)], ids=name_of)
+def test_samples_run(page, tmp_path):
+    run_python("-c", RUN_SAMPLES, page, folder=tmp_path)
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=name_of)
+def test_example_runs(example, tmp_path):
+    run_python(example, folder=tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)[^)]*\)", text_of(page))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("name", tde.__all__)
+def test_reference_covers_public_name(name):
+    assert re.search(rf"`{name}\b", text_of(ROOT / "docs" / "api.md"))
+
+
+@pytest.mark.parametrize("name", PUBLIC_FUNCTIONS)
+def test_help_shows_signature_and_docstring(name):
+    function = getattr(tde, name)
+    inspect.signature(function)
+    assert inspect.getdoc(function)
+
+
+def definitions(body):
+    return [node for node in body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
+
+
+def callable_stubs():
+    """Each stub that users can call, with what it describes."""
+    for stub in definitions(STUBS.body):
+        if isinstance(stub, ast.ClassDef):
+            for method in definitions(stub.body):
+                yield pytest.param(method, getattr(getattr(_C, stub.name), method.name), id=method.name)
+        elif not stub.name.startswith("_"):
+            yield pytest.param(stub, getattr(_C, stub.name), id=stub.name)
+
+
+def parameters_of(arguments):
+    """The names, kinds and defaults, as text."""
+    for node in ast.walk(arguments):
+        if isinstance(node, ast.arg):
+            node.annotation = None
+    return ast.unparse(arguments)
+
+
+def test_stubs_declare_the_names_of_the_module():
+    names = {name for name in vars(_C) if not name.startswith("__")}
+    assert {stub.name for stub in definitions(STUBS.body)} == names
+
+
+@pytest.mark.parametrize(("stub", "function"), list(callable_stubs()))
+def test_stub_has_the_parameters_of_the_function(stub, function):
+    actual = ast.parse(f"def f{inspect.signature(function)}: ...").body[0]
+    assert parameters_of(stub.args) == parameters_of(actual.args)
