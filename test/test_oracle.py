@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from producers import Only
 
@@ -125,6 +125,7 @@ def check_against_torch(name, data, dtype):
 @every_constructor
 @settings(max_examples=300)
 @given(data=nested_data(), dtype=dtypes)
+@example(data=[np.array([], "c8")], dtype=torch.uint8)
 def test_nested_data_matches_torch(name, data, dtype):
     check_against_torch(name, data, dtype)
 
