@@ -1,6 +1,25 @@
 #include "core/interpreter.h"
 
+#include <c10/util/ScopeExit.h>
+#include <unistd.h>
+
 namespace tde {
+namespace {
+
+/// At exit, CPython ends a daemon thread that asks for the GIL by unwinding its stack, which would
+/// release Python objects without the GIL. Such a thread sleeps until the process ends instead.
+template <class Take>
+[[gnu::noinline]] void take_gil_or_sleep(Take take) {
+  auto sleep = c10::make_scope_exit([] {
+    for (;;) {
+      pause();
+    }
+  });
+  take();
+  sleep.release();
+}
+
+}  // namespace
 
 void raise_message(PyObject* type, const std::string& message, py::error_already_set* cause) {
   // A message may quote a producer's bytes, which need not be UTF-8.
@@ -39,8 +58,6 @@ py::handle Imported::get() {
 }
 
 void without_gil(c10::function_ref<void()> stretch) {
-  // No destructor takes the GIL back: at exit CPython ends a daemon thread that asks for it by
-  // unwinding, which aborts the process if it starts inside a destructor.
   PyThreadState* state = PyEval_SaveThread();
   std::exception_ptr error;
   try {
@@ -48,7 +65,7 @@ void without_gil(c10::function_ref<void()> stretch) {
   } catch (const std::exception&) {
     error = std::current_exception();
   }
-  PyEval_RestoreThread(state);
+  take_gil_or_sleep([state] { PyEval_RestoreThread(state); });
   if (error) {
     std::rethrow_exception(error);
   }
@@ -59,7 +76,8 @@ void release_under_gil(c10::function_ref<void()> release) noexcept {
   if (Py_IsInitialized() == 0 || compat::interpreter_is_finalizing()) {
     return;
   }
-  const PyGILState_STATE state = PyGILState_Ensure();
+  PyGILState_STATE state{};
+  take_gil_or_sleep([&state] { state = PyGILState_Ensure(); });
   if (PyErr_Occurred() == nullptr) {
     release();
   } else {

@@ -62,7 +62,7 @@ void require_real(ScalarType from, ScalarType to, Fit fit, Locator locate) {
 }
 
 void require_fit(const ArrayView& view, ScalarType to, Fit fit, Locator locate) {
-  if (!may_not_fit(view.element.type, to, fit)) {
+  if (!may_not_fit(view.element.type, to, fit) || (fit == Fit::LikeTorch && view.empty())) {
     return;
   }
   require_real(view.element.type, to, fit, locate);

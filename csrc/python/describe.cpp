@@ -58,6 +58,7 @@ py::object describe(py::handle object) {
     }
     walker.remember(object, std::move(reading));
   }
+  walker.spare_capsules();
   walker.discover();
   walker.walk(Pass::Infer);
   ArrayView view;

@@ -142,10 +142,12 @@ void place_on_gpu(const Interface& interface, ArrayView& view) {
   if (handle <= 0) {
     interface.malformed("stream", "must be None or positive");
   }
-  initialize_device(c10::kCUDA);
-  const auto& cuda = at::detail::getCUDAHooks();
-  const int index =
-      view.empty() ? cuda.getCurrentDevice() : cuda.getDeviceFromPtr(view.data).index();
+  // With no GPU there is nobody to ask, and making the tensor will say so.
+  c10::DeviceIndex index = 0;
+  if (const auto& cuda = at::detail::getCUDAHooks(); cuda.hasCUDA()) {
+    initialize_device(c10::kCUDA);
+    index = view.empty() ? cuda.getCurrentDevice() : cuda.getDeviceFromPtr(view.data).index();
+  }
   view.device = {torch_gpu_type(), index};
   if (stream) {
     wait_for_stream(index, handle == 1 ? 0 : handle);  // 1 is the default stream.

@@ -30,7 +30,9 @@ at::Tensor fill_holes(const at::Tensor& written, const std::vector<Hole>& holes,
   for (const Hole& hole : holes) {
     take_written(hole.first);
     at::Tensor tensor = unpack_tensor(hole.tensor).detach();
-    tensor = tensor.is_quantized() ? tensor.dequantize() : tensor.to_dense();
+    if (tensor.is_quantized() || tensor.layout() != c10::kStrided) {
+      tensor = tensor.is_quantized() ? tensor.dequantize() : tensor.to_dense();
+    }
     pieces.push_back(convert_tensor(tensor.reshape(-1), device, type, /*copy=*/false));
     done = hole.first + tensor.sym_numel().guard_int(__FILE__, __LINE__);
   }

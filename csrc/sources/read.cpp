@@ -66,12 +66,12 @@ py::object first_leaf(py::handle object, const Traits& traits, int64_t& levels) 
     if (length == 0) {
       break;
     }
-    if (length > 0 && is_root && traits.library == Library::Pandas) {
-      if (py::object indexer = optional_attribute(item, by_position)) {
-        item = std::move(indexer);
-      }
+    PyObject* next = nullptr;
+    if (length > 0) {
+      const bool is_labelled = is_root && traits.library == Library::Pandas;
+      const py::object indexer = is_labelled ? optional_attribute(item, by_position) : py::object();
+      next = PySequence_GetItem((indexer ? indexer : item).ptr(), 0);
     }
-    PyObject* next = length > 0 ? PyObject_GetItem(item.ptr(), py::int_(0).ptr()) : nullptr;
     if (next == nullptr) {
       Refusal().declined();
       return {};

@@ -64,6 +64,8 @@ class Walker {
 
   /// Leaves holes for the tensors that are on a device, and does not bring them to the host.
   void keep_device_tensors() { keeps_device_tensors_ = true; }
+  /// Leaves bare capsules usable. Only Pass::Infer may follow.
+  void spare_capsules() { spares_capsules_ = true; }
   /// Calls `observe` with every host array visited.
   void watch_arrays(std::function<void(const ArrayView&)> observe) {
     observe_ = std::move(observe);
@@ -129,6 +131,7 @@ class Walker {
   ScalarType type_;
   KindSet noted_kinds_;  ///< The Python numbers that are known not to widen type_.
   bool keeps_device_tensors_ = false;
+  bool spares_capsules_ = false;
   bool reads_back_ = false;
   std::function<void(const ArrayView&)> observe_;
 

@@ -4,6 +4,7 @@
 #include "core/modes.h"
 #include "core/to_tensor.h"
 #include "core/torch_python.h"
+#include "sources/dlpack.h"
 #include "sources/tensor.h"
 #include "sources/walker.h"
 
@@ -14,11 +15,16 @@ void Walker::remember(py::handle object, Reading reading) {
 }
 
 Walker::Known& Walker::recall(py::handle object, const Traits& traits) {
-  if (!known_.contains(object.ptr())) {
-    remember(object, traits.kind == Kind::Tensor
-                         ? Reading{view_tensor(snapshot(object)), {}}
-                         : read(object, traits,
-                                style_ == Style::Construct ? Manner::LikeTorch : Manner::Natural));
+  if (const auto found = known_.find(object.ptr()); found != known_.end()) {
+    return found->second;
+  }
+  if (traits.kind == Kind::Tensor) {
+    remember(object, {view_tensor(snapshot(object)), {}});
+  } else if (spares_capsules_ && PyCapsule_CheckExact(object.ptr())) {
+    remember(object, {peek_capsule(object), {}});
+  } else {
+    remember(object, read(object, traits,
+                          style_ == Style::Construct ? Manner::LikeTorch : Manner::Natural));
   }
   return known_.at(object.ptr());
 }
