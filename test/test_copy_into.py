@@ -4,7 +4,8 @@ import array
 import ctypes
 import math
 import mmap
-import resource
+import re
+from pathlib import Path
 
 import isolated
 import numpy as np
@@ -387,8 +388,8 @@ def test_gradient_flows_to_a_tensor_source(copy_into):
 
 
 def hand_over_256_megabytes():
-    def peak():
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    def peak():  # getrusage would start from the parent's peak.
+        return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
 
     tde.copy_into(np.ones((512, 512), "i4"), np.ones((512, 512), "i8").T)
     source, destination = np.full((4096, 8192), 7, "i8").T, np.ones((8192, 4096), "i4")

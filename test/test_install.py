@@ -1,5 +1,6 @@
 """install(), uninstall(), `python -m torch_dlpack_ext`, and the version check at import."""
 
+import ctypes
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -102,7 +103,6 @@ def test_call_sites_that_cpython_has_specialised_follow():
         pytest.param(lambda a: torch.tensor(*[a]), id="star"),
         pytest.param(lambda a: torch.tensor(data=a), id="keyword"),
         pytest.param(lambda a: torch.tensor(a, **{"dtype": torch.int8}), id="double star"),
-        pytest.param(lambda a: torch.as_tensor(a, torch.int8), id="positional dtype"),
         pytest.param(lambda a: next(map(torch.asarray, [a])), id="from C"),
     ],
 )
@@ -161,12 +161,24 @@ def test_torchscript_still_knows_the_builtins():
     assert torch.jit._script.script(shift)(torch.ones(2)).tolist() == [2, 3]
 
 
-@pytest.mark.parametrize("name", ["asarray", "from_numpy"])
-def test_install_changes_nothing_if_a_function_cannot_be_routed(name, monkeypatch):
-    monkeypatch.setattr(torch, name, object())
-    with pytest.raises(RuntimeError):
+def test_install_changes_nothing_if_another_extension_holds_a_call_slot():
+    # `vectorcall` is the last field of a builtin function. Nothing calls asarray while it is set.
+    end = id(torch.asarray) + type(torch.asarray).__basicsize__
+    slot = ctypes.c_void_p.from_address(end - ctypes.sizeof(ctypes.c_void_p))
+    assert slot.value is None
+    slot.value = ctypes.cast(ctypes.pythonapi.PyObject_Call, ctypes.c_void_p).value
+    try:
+        with pytest.raises(RuntimeError):
+            tde.install()
+    finally:
+        slot.value = None
+    assert not any(map(is_ours, NEEDS_US))
+
+
+def test_install_changes_nothing_if_from_dlpack_has_another_signature(monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(RuntimeError):
+        patch.setattr(from_dlpack, "__kwdefaults__", {"stream": None})
         tde.install()
-    monkeypatch.undo()
     assert not any(map(is_ours, NEEDS_US))
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 import torch
 from PIL import Image
-from producers import HasArray, NeverIterate, Only
+from producers import HasArray, NeverIterate, Only, read_only
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
@@ -35,7 +35,7 @@ SOURCES = {
     "ndarray": grid,
     "flipped": lambda: grid()[::-1].copy()[::-1],
     "big-endian": lambda: grid().astype(">f4"),
-    "read-only": lambda: np.frombuffer(grid().tobytes(), "f4").reshape(2, 2),
+    "read-only": lambda: read_only(grid()),
     "dlpack": lambda: Only(grid()),
     "buffer": lambda: memoryview(grid()),
     "image": lambda: Image.fromarray(grid()),
