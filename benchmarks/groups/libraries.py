@@ -12,6 +12,8 @@ from case import Case
 from inputs import sample
 from PIL import Image
 
+import torch_dlpack_ext as tde
+
 WIDTH = 768
 
 
@@ -23,8 +25,13 @@ def arrow_rows(column: pa.FixedSizeListArray) -> torch.Tensor:
     return torch.from_numpy(column.flatten().to_numpy().reshape(-1, WIDTH))
 
 
-ARROW_CHUNK_ROUTES = (
-    "arrow_rows(x.combine_chunks())",
+def row_major(frame: pl.DataFrame) -> torch.Tensor:
+    result = torch.empty(frame.shape)
+    tde.copy_into(result, frame)
+    return result
+
+
+ARROW_CHUNK_ROUTES = ("arrow_rows(x.combine_chunks())",
     "torch.cat([arrow_rows(c) for c in x.chunks])",
     f"torch.from_numpy(np.concatenate([c.flatten().to_numpy() for c in x.chunks]).reshape(-1, {WIDTH}))",
 )
@@ -37,6 +44,7 @@ HELPERS = {
     "pa": pa,
     "pd": pd,
     "pl": pl,
+    "row_major": row_major,
 }
 library_case = partial(Case, helpers=HELPERS)
 
@@ -84,7 +92,7 @@ def tables() -> Iterator[Case]:
     yield library_case(
         "polars DataFrame, 100,000 x 32, row-major",
         frame,
-        "tde.asarray(x).contiguous()",
+        "row_major(x)",
         ["x.to_torch().contiguous()", "torch.from_numpy(x.to_numpy(order='c'))"],
     )
     yield library_case(

@@ -62,6 +62,7 @@ struct ArrayView : Block {
   /// Set where torch would read the source item by item, to the dtype that it would infer.
   std::optional<ScalarType> sequence_type;
   /// If there are any, they hold the data: `data` is null, and `strides` only suggest a layout.
+  /// They are in order of row, and those that start on one row are of one length.
   std::vector<Part> parts;
   Owner owner;
 

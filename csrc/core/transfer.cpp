@@ -5,6 +5,8 @@
 namespace tde {
 namespace {
 
+constexpr int64_t kBandBytes = int64_t{32} << 10;
+
 py::object value_at(const Block& block, IntArrayRef index) {
   Source source{block.data, {}, block.element};
   for (size_t d = 0; d < index.size(); ++d) {
@@ -115,15 +117,38 @@ void transfer(const ArrayView& view, const Target& to, copy::Rounding rounding) 
     return;
   }
   copy::Batch batch(rounding);
-  for (const Part& part : view.parts) {
-    Target place{to.data + part.row * to.strides[0], to.strides, to.type};
+  const auto add = [&](const Part& part, int64_t first, int64_t rows) {
+    Dims shape = part.block.shape;
+    shape[0] = rows;
+    Source source = part.block.source();
+    if (source.element.encoding == Encoding::Bits) {
+      source.element.detail += first * source.strides[0];
+    } else {
+      source.data += first * source.strides[0];
+    }
+    Target place{to.data + (part.row + first) * to.strides[0], to.strides, to.type};
     if (part.column) {
       place = {place.data + *part.column * to.strides[1], to.strides.slice(0, 1), to.type};
     }
-    batch.add(part.block.shape, place, part.block.source());
+    batch.add(shape, place, source);
     if (batch.full()) {
       batch.run(without_gil);
     }
+  };
+  // Into a row-major target, a table's columns take turns on a band of rows that stays in cache.
+  const bool in_bands =
+      view.parts.front().column && std::abs(to.strides[0]) > std::abs(to.strides[1]);
+  const int64_t band =
+      in_bands ? std::max<int64_t>(256, kBandBytes / std::abs(to.strides[0])) : kMaxBytes;
+  for (auto chunk = view.parts.begin(); chunk != view.parts.end();) {
+    const auto end = std::find_if(chunk, view.parts.end(),
+                                  [&](const Part& part) { return part.row != chunk->row; });
+    const int64_t rows = chunk->block.shape[0];
+    for (int64_t first = 0; first < rows; first += band) {
+      std::for_each(chunk, end,
+                    [&](const Part& part) { add(part, first, std::min(band, rows - first)); });
+    }
+    chunk = end;
   }
   batch.run(without_gil);
 }

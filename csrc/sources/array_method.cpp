@@ -34,6 +34,21 @@ Reading read_column(py::handle column, const std::string& label, Refusal& refusa
   return reading;
 }
 
+/// A Series over a numeric ndarray has no nulls, and `values` is what its __array__ would return.
+Reading read_plain_series(py::handle object) {
+  static Imported series_class("pandas", "Series");
+  static PyObject* const values_name = intern("values");
+  Reading reading;
+  if (py::type::handle_of(object).is(series_class.get())) {
+    const py::object values = object.attr(values_name);
+    if (classify(values).kind == Kind::NdArray && view_ndarray(values, reading.view.emplace())) {
+      reading.view->protocol = Protocol::ArrayMethod;
+      return reading;
+    }
+  }
+  return {};
+}
+
 bool has_one_numeric_dtype(py::handle frame) {
   const py::list dtypes = frame.attr("dtypes").attr("tolist")();
   return std::all_of(dtypes.begin(), dtypes.end(), [&](py::handle dtype) {
@@ -96,6 +111,9 @@ Reading read_array_method(py::handle object, Refusal& refusal) {
 Reading read_pandas(py::handle object, Refusal& refusal) {
   static Imported frame_class("pandas", "DataFrame");
   Reading reading = [&] {
+    if (Reading plain = read_plain_series(object); plain.view) {
+      return plain;
+    }
     if (!py::isinstance(object, frame_class.get())) {
       return read_column(object, "", refusal);
     }

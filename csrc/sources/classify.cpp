@@ -66,6 +66,10 @@ Library library_of(PyTypeObject* type) {
       {"jaxlib.", Library::Jax},
       {"scipy.sparse.", Library::ScipySparse},
   }};
+  if (const std::string_view name = type->tp_name;
+      name.starts_with("pyarrow.") && name.ends_with("ListArray")) {
+    return Library::PyArrowList;
+  }
   for (const py::handle base : hold(type->tp_mro)) {
     const std::string module =
         std::string(py::str(py::getattr(base, "__module__", py::none()))) + ".";

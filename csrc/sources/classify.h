@@ -23,7 +23,7 @@ enum class Kind : uint8_t {
 };
 
 /// Libraries whose protocols need to be read with some knowledge of the library.
-enum class Library : uint8_t { Unknown, Pandas, Xarray, Jax, ScipySparse };
+enum class Library : uint8_t { Unknown, Pandas, Xarray, Jax, ScipySparse, PyArrowList };
 
 enum class Offer : uint8_t {
   DLPack,

@@ -24,7 +24,10 @@ Reading try_protocols(py::handle object, const Traits& traits, Refusal& refusal)
   if (PyCapsule_CheckExact(object.ptr())) {
     return {read_capsule(object), {}};
   }
-  Reading reading{read_dlpack(object, traits, refusal), {}};
+  // pyarrow declines DLPack for every list, and its exception costs more than the conversion.
+  Reading reading{
+      traits.library == Library::PyArrowList ? std::nullopt : read_dlpack(object, traits, refusal),
+      {}};
   const auto searching = [&] { return !reading.view && !refusal.is_final(); };
   const auto try_interface = [&](Offer offer) {
     if (searching() && (traits.dynamic || traits.type_offers(offer))) {
