@@ -37,7 +37,7 @@ def compile_flags(torch_folder: Path) -> list[str]:
     # conda keeps torch's headers in the environment's own include folder.
     headers += [each / "include" for each in torch_folder.parents if (each / "include" / "ATen").is_dir()][:1]
     return [
-        *("-std=c++20", "-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing", "-DNDEBUG"),
+        *("-std=c++20", "-fPIC", "-fno-plt", "-fvisibility=hidden", "-fno-strict-aliasing", "-DNDEBUG"),
         *(("-O1", "-g1", "-fno-omit-frame-pointer") if SANITIZE else ("-O3",)),
         # GCC raises the last but one falsely for c10::SmallVector, and clang does not know its name.
         *("-Wall", "-Wextra", "-Wno-maybe-uninitialized", "-Wno-unknown-warning-option"),

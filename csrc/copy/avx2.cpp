@@ -126,6 +126,12 @@ TDE_AVX2 inline void transpose_strips(const Mover& mover, std::byte* to, const s
     const int64_t row = std::min(next_row, extent.rows - rows);
     for (int64_t next_column = 0; next_column < extent.columns; next_column += columns) {
       const int64_t column = std::min(next_column, extent.columns - columns);
+      if (next_column * Size % 64 == 0 &&
+          row + 2 * rows <= extent.rows) {  // The next strip's lines.
+        for (int64_t i = rows; i < 2 * rows; ++i) {
+          __builtin_prefetch(to + (row + i) * to_row + column * Size, 1);
+        }
+      }
       transpose_strip<Size, Halves>(to + row * to_row + column * Size, to_row,
                                     from + column * from_column + row * Size, from_column);
     }

@@ -34,6 +34,11 @@ struct Element {
   bool operator==(const Element&) const = default;
 };
 
+/// Whether elements must be unpacked before they can be moved or converted.
+inline bool is_packed(const Element& element) {
+  return element.encoding == Encoding::Bits || element.encoding == Encoding::PaddedPairs;
+}
+
 /// Strides are in bytes and of any sign. No alignment is assumed anywhere in the engine.
 struct Source {
   const std::byte* data;

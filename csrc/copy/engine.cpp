@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "copy/aten_cast.h"
+
 namespace tde::copy {
 namespace {
 
@@ -11,7 +13,7 @@ bool is_empty(IntArrayRef shape) {
 
 /// The element count if both sides are one row-major run, and else -1.
 int64_t run_length(IntArrayRef shape, const Target& to, const Source& from) {
-  if (from.element.encoding == Encoding::Bits || from.element.encoding == Encoding::PaddedPairs) {
+  if (is_packed(from.element)) {
     return -1;
   }
   const int64_t to_size = size_of(to.type);
@@ -37,8 +39,12 @@ void copy(IntArrayRef shape, const Target& to, const Source& from, Rounding roun
     const Conversion conversion(from.element, to.type, rounding);
     const int64_t to_size = size_of(to.type);
     const int64_t from_size = size_of(from.element.type);
+    const bool by_aten = suits_aten(to, from, count) && may_use_threads();
     schedule(count, count * (to_size + from_size), runner, [&](int64_t first, int64_t last) {
-      conversion(to.data + first * to_size, from.data + first * from_size, last - first);
+      std::byte* out = to.data + first * to_size;
+      const std::byte* in = from.data + first * from_size;
+      by_aten ? aten_cast(out, to.type, in, from.element.type, last - first)
+              : conversion(out, in, last - first);
     });
     return;
   }
@@ -60,9 +66,7 @@ void Batch::add(IntArrayRef shape, const Target& to, const Source& from) {
     plans_.emplace_back(shape, to, from, rounding_);
     last_ = {Dims(shape), Dims(to.strides), Dims(from.strides), from.element, to.type};
   }
-  const int64_t earlier = jobs_.empty() ? 0 : jobs_.back().end_tile;
-  jobs_.push_back({to.data, from.data, plans_.size() - 1, earlier + plans_.back().tiles()});
-  traffic_ += plans_.back().traffic();
+  add_like_last(to.data, from.data);
 }
 
 void Batch::run(Runner runner) {

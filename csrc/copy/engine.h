@@ -22,7 +22,12 @@ class Batch {
   explicit Batch(Rounding rounding) : rounding_(rounding) {}
 
   void add(IntArrayRef shape, const Target& to, const Source& from);
-  [[nodiscard]] bool empty() const { return jobs_.empty(); }
+  /// Adds a copy that differs from the last one added only in its addresses.
+  void add_like_last(std::byte* to, const std::byte* from) {
+    const int64_t earlier = jobs_.empty() ? 0 : jobs_.back().end_tile;
+    jobs_.push_back({to, from, plans_.size() - 1, earlier + plans_.back().tiles()});
+    traffic_ += plans_.back().traffic();
+  }
   /// Whether waiting for more would cost memory and gain no speed.
   [[nodiscard]] bool full() const { return jobs_.size() >= 2048 || plans_.size() >= 256; }
   /// Runs everything added, and empties the batch.

@@ -130,11 +130,11 @@ Kernel choose_kernel(Mover& mover, Extent extent) {
   const Steps to = mover.to;
   const Steps from = mover.from;
   mover.one_by_one = move_one_by_one<Word>;
+  if (to.column == size && from.column == size && extent.columns * size > 16) {
+    return move_rows;
+  }
   if (to.column != size || extent.rows * extent.columns < 32) {
     return mover.one_by_one;
-  }
-  if (from.column == size && extent.columns * size > 16) {
-    return move_rows;
   }
   if (from.column == 0 && extent.columns >= 8) {
     return fill_rows<Word>;

@@ -21,10 +21,9 @@ Plan::Plan(IntArrayRef shape, const Target& to, const Source& from, Rounding rou
       to_size_(size_of(to.type)),
       traffic_(c10::multiply_integers(shape) * (from_size_ + to_size_)),
       conversion_(from.element, to.type, rounding),
-      packed_(element_.encoding == Encoding::Bits || element_.encoding == Encoding::PaddedPairs),
+      packed_(is_packed(element_)),
       move_only_(conversion_.is_identity() && !packed_),
-      tiling_(shape, to.strides, from.strides, from_size_,
-              kTileBytes / std::max(from_size_, to_size_)) {
+      tiling_(shape, to, from, kTileBytes / std::max(from_size_, to_size_)) {
   const Extent tile = tiling_.tile();
   const auto needs_buffer = [&](Steps steps, int64_t size) {
     const bool gaps = tile.rows > 1 && steps.row != tile.columns * size;
@@ -32,6 +31,10 @@ Plan::Plan(IntArrayRef shape, const Target& to, const Source& from, Rounding rou
   };
   gathers_ = needs_buffer(tiling_.from(), from_size_);
   scatters_ = needs_buffer(tiling_.to(), to_size_);
+  if (tiling_.is_wide_transpose()) {
+    out_ = Mover(to_size_, tile, tiling_.to(), {to_size_, tiling_.staging_pitch()});
+    return;
+  }
   if (move_only_) {
     in_ = Mover(from_size_, tile, tiling_.to(), tiling_.from());
     return;
@@ -67,7 +70,31 @@ void Plan::convert(std::byte* to, int64_t to_step, Rows from, Extent extent) con
   }
 }
 
+void Plan::run_wide_transpose(std::byte* to, const std::byte* from, int64_t first,
+                              int64_t last) const {
+  constexpr int64_t kColumnsAhead = 4;
+  alignas(kCacheLine) std::array<std::byte, kStagingBytes> staged;
+  const int64_t step = tiling_.from().column;
+  tiling_.for_each(first, last, [&](int64_t to_offset, int64_t from_offset, Extent extent) {
+    for (int64_t column = 0; column < extent.columns; ++column) {
+      const std::byte* run = from + from_offset + column * step;
+      if (column + kColumnsAhead < extent.columns) {
+        for (int64_t byte = 0; byte < extent.rows * from_size_ + kCacheLine - 1;
+             byte += kCacheLine) {
+          __builtin_prefetch(run + kColumnsAhead * step + byte);
+        }
+      }
+      conversion_(staged.data() + column * tiling_.staging_pitch(), run, extent.rows);
+    }
+    out_(to + to_offset, staged.data(), extent);
+  });
+}
+
 void Plan::run(std::byte* to, const std::byte* from, int64_t first, int64_t last) const {
+  if (tiling_.is_wide_transpose()) {
+    run_wide_transpose(to, from, first, last);
+    return;
+  }
   if (move_only_) {
     tiling_.for_each(first, last, [&](int64_t to_offset, int64_t from_offset, Extent extent) {
       in_(to + to_offset, from + from_offset, extent);
@@ -77,6 +104,10 @@ void Plan::run(std::byte* to, const std::byte* from, int64_t first, int64_t last
   Buffer gathered;
   Buffer converted;
   tiling_.for_each(first, last, [&](int64_t to_offset, int64_t from_offset, Extent extent) {
+    if (conversion_.is_identity() && !scatters_ && extent.rows == 1) {
+      unpack(to + to_offset, from, from_offset, tiling_.from(), extent, element_);
+      return;
+    }
     const Rows rows = gather(from, from_offset, extent, gathered.bytes.data());
     if (scatters_) {
       convert(converted.bytes.data(), out_.from.row, rows, extent);

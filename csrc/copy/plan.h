@@ -2,7 +2,8 @@
 //
 // A change of layout alone is a Mover, and a change of value alone is a Conversion. When a copy
 // needs both, each tile passes through a small buffer that stays in the first-level cache, so main
-// memory is read once and written once.
+// memory is read once and written once. A large transpose always goes through a buffer, which lets
+// it both read and write main memory in long runs.
 #pragma once
 
 #include <c10/util/FunctionRef.h>
@@ -35,6 +36,8 @@ class Plan {
     int64_t step;
   };
 
+  [[gnu::noinline]] void run_wide_transpose(std::byte* to, const std::byte* from, int64_t first,
+                                            int64_t last) const;
   Rows gather(const std::byte* from, int64_t offset, Extent extent, std::byte* buffer) const;
   void convert(std::byte* to, int64_t to_step, Rows from, Extent extent) const;
 

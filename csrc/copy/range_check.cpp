@@ -34,10 +34,23 @@ bool all_inside(const std::byte* values, int64_t count, const Range& range) {
   using Mask = std::conditional_t<std::is_integral_v<T>, T,
                                   std::conditional_t<sizeof(T) == 4, int32_t, int64_t>>;
   const auto [low, high] = bounds<T>(range);
-  Mask inside = 1;
+  if constexpr (std::is_integral_v<T>) {
+    // A type's own range is 2^n wide, so every distance from `low` must fit n bits.
+    using Bits = std::make_unsigned_t<T>;
+    if (const auto width = static_cast<Bits>(Bits(high) - Bits(low)); (width & (width + 1U)) == 0) {
+      Bits seen = 0;
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < count; ++i) {
+        seen |= static_cast<Bits>(load<Bits>(values + i * sizeof(T)) - Bits(low));
+      }
+      return seen <= width;
+    }
+  }
+  Mask inside = -1;
+#pragma GCC unroll 4
   for (int64_t i = 0; i < count; ++i) {
     const T value = load<T>(values + i * sizeof(T));
-    inside &= static_cast<Mask>(value >= low) & static_cast<Mask>(value <= high);
+    inside &= (value >= low ? Mask(-1) : Mask(0)) & (value <= high ? Mask(-1) : Mask(0));
   }
   return inside != 0;
 }

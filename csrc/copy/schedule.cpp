@@ -11,6 +11,9 @@ namespace {
 /// About a tenth of a second of work, which is how long Ctrl-C may have to wait.
 constexpr int64_t kStretchTraffic = int64_t{512} << 20;
 
+/// Up to this much, one thread finishes before a second has started.
+constexpr int64_t kThreadTraffic = int64_t{512} << 10;
+
 // A forked child inherits OpenMP's record of its threads but not the threads, and would wait for
 // them for ever.
 bool in_forked_child = false;
@@ -18,6 +21,10 @@ bool in_forked_child = false;
     pthread_atfork(nullptr, nullptr, [] { in_forked_child = true; });
 
 }  // namespace
+
+bool may_use_threads() {
+  return !in_forked_child;
+}
 
 void schedule(int64_t units, int64_t traffic, Runner runner,
               c10::function_ref<void(int64_t, int64_t)> work) {
@@ -27,7 +34,7 @@ void schedule(int64_t units, int64_t traffic, Runner runner,
   }
   const int64_t unit_traffic = std::max<int64_t>(1, traffic / units);
   const int64_t stretch_units = std::max<int64_t>(1, kStretchTraffic / unit_traffic);
-  const int64_t grain = std::max<int64_t>(1, kLargeTraffic / unit_traffic);
+  const int64_t grain = std::max<int64_t>(1, kThreadTraffic / unit_traffic);
   for (int64_t first = 0; first < units; first += stretch_units) {
     const int64_t last = std::min(units, first + stretch_units);
     const auto stretch = [&] {

@@ -14,6 +14,9 @@ using Runner = void (*)(c10::function_ref<void()> stretch);
 /// Work that moves fewer bytes than this runs at once on the calling thread.
 constexpr int64_t kLargeTraffic = int64_t{256} << 10;
 
+/// False in a forked child, where the thread pool would hang.
+bool may_use_threads();
+
 /// Calls `work(first, last)` on ranges that cover [0, units). `traffic` is the bytes they move.
 void schedule(int64_t units, int64_t traffic, Runner runner,
               c10::function_ref<void(int64_t, int64_t)> work);

@@ -5,18 +5,21 @@
 namespace tde::copy {
 namespace {
 
-/// The source bytes that a transposing tile reads in one run.
-constexpr int64_t kTransposeRun = 256;
+/// The bytes that a transposing tile reads or writes in one run. Shorter runs starve the
+/// processor's prefetcher.
+constexpr int64_t kTransposeRun = 512;
+constexpr int64_t kWideExtent = 16;
 /// Below this many elements, a tile costs more to start than to copy.
 constexpr int64_t kTinyTile = 32;
 
 }  // namespace
 
-Tiling::Tiling(IntArrayRef shape, IntArrayRef to_strides, IntArrayRef from_strides, int64_t size,
-               int64_t area) {
+Tiling::Tiling(IntArrayRef shape, const Target& to, const Source& from, int64_t area) {
+  const int64_t to_size = size_of(to.type);
+  const int64_t from_size = size_of(from.element.type);
   for (size_t d = 0; d < shape.size(); ++d) {
     if (shape[d] > 1) {
-      loops_.push_back({shape[d], to_strides[d], from_strides[d]});
+      loops_.push_back({shape[d], to.strides[d], from.strides[d]});
     }
   }
   sort_and_merge();
@@ -26,8 +29,16 @@ Tiling::Tiling(IntArrayRef shape, IntArrayRef to_strides, IntArrayRef from_strid
   const bool transposing = !loops_.empty() && choose_rows();
 
   tile_ = {rows_.extent, columns_.extent};
-  if (tile_.rows * tile_.columns > area) {
-    const int64_t least_rows = transposing ? std::min(rows_.extent, kTransposeRun / size) : 1;
+  const bool is_large = tile_.rows * tile_.columns > area;
+  if (is_large && transposing && rows_.from == from_size && columns_.to == to_size &&
+      std::min(tile_.rows, tile_.columns) >= kWideExtent && !is_packed(from.element)) {
+    tile_.rows = std::min({rows_.extent, kTransposeRun / to_size, kTransposeRun / 2});
+    // The extra line keeps columns whose length is a power of two out of each other's cache sets.
+    staging_pitch_ = tile_.rows * to_size + kCacheLine;
+    tile_.columns =
+        std::min(columns_.extent, kStagingBytes / staging_pitch_ / kCacheLine * kCacheLine);
+  } else if (is_large) {
+    const int64_t least_rows = transposing ? std::min(rows_.extent, kTransposeRun / from_size) : 1;
     tile_.columns = std::min(columns_.extent, area / least_rows);
     tile_.rows = std::min(rows_.extent, area / tile_.columns);
   } else if (loops_.empty()) {

@@ -11,11 +11,19 @@
 
 namespace tde::copy {
 
+constexpr int64_t kCacheLine = 64;
+constexpr int64_t kStagingBytes = int64_t{80} << 10;
+
 class Tiling {
  public:
-  /// `shape` has no zero. `area` is the most elements in a tile, and `size` the source's item size.
-  Tiling(IntArrayRef shape, IntArrayRef to_strides, IntArrayRef from_strides, int64_t size,
-         int64_t area);
+  /// `shape` has no zero. A tile has at most `area` elements, unless it is_wide_transpose().
+  Tiling(IntArrayRef shape, const Target& to, const Source& from, int64_t area);
+
+  /// Whether the source is contiguous down a tile's long columns, and the target along its long
+  /// rows. Such a tile fits kStagingBytes in the target's type, with staging_pitch() bytes a
+  /// column.
+  [[nodiscard]] bool is_wide_transpose() const { return staging_pitch_ != 0; }
+  [[nodiscard]] int64_t staging_pitch() const { return staging_pitch_; }
 
   [[nodiscard]] int64_t count() const { return count_; }
   [[nodiscard]] Extent tile() const { return tile_; }
@@ -75,6 +83,7 @@ class Tiling {
   int64_t to_origin_ = 0;
   int64_t from_origin_ = 0;
   int64_t count_ = 1;
+  int64_t staging_pitch_ = 0;
 };
 
 }  // namespace tde::copy

@@ -165,12 +165,12 @@ at::Tensor from_anything(Constructor constructor, py::handle data, const Traits&
          "'; asarray() reads raw bytes");
   }
 
-  std::optional<Reading> reading;
-  if (traits.kind == Kind::Other || traits.kind == Kind::Bytes) {
-    reading = read(data, traits, is_asarray ? Manner::Natural : Manner::LikeTorch);
-  }
-  if (reading && reading->view) {
-    ArrayView& view = *reading->view;
+  const bool has_protocols = traits.kind == Kind::Other || traits.kind == Kind::Bytes;
+  Reading reading = has_protocols
+                        ? read(data, traits, is_asarray ? Manner::Natural : Manner::LikeTorch)
+                        : Reading{};
+  if (reading.view) {
+    ArrayView& view = *reading.view;
     if (is_asarray && is_raw_bytes(data, view)) {
       reinterpret(view, request.dtype ? *request.dtype : raw_bytes_type(view));
     } else if (view.sequence_type) {
@@ -184,8 +184,8 @@ at::Tensor from_anything(Constructor constructor, py::handle data, const Traits&
   }
   place();
   Walker walker(data, Style::Construct, request.dtype, locate_in_data);
-  if (reading) {
-    walker.remember(data, std::move(*reading));
+  if (has_protocols) {
+    walker.remember(data, std::move(reading));
   }
   return build_nested(walker, request.device, [&](IntArrayRef shape, ScalarType type) {
     return allocate(shape, type, {}, request.pin_memory);

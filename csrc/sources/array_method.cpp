@@ -34,14 +34,15 @@ Reading read_column(py::handle column, const std::string& label, Refusal& refusa
   return reading;
 }
 
-/// A Series over a numeric ndarray has no nulls, and `values` is what its __array__ would return.
+/// A Series over a numeric ndarray has no nulls, and its __array__ would only wrap that ndarray.
 Reading read_plain_series(py::handle object) {
   static Imported series_class("pandas", "Series");
-  static PyObject* const values_name = intern("values");
+  static PyObject* const values_name = intern("_values");
   Reading reading;
   if (py::type::handle_of(object).is(series_class.get())) {
-    const py::object values = object.attr(values_name);
-    if (classify(values).kind == Kind::NdArray && view_ndarray(values, reading.view.emplace())) {
+    const py::object values = optional_attribute(object, values_name);
+    if (values && classify(values).kind == Kind::NdArray &&
+        view_ndarray(values, reading.view.emplace())) {
       reading.view->protocol = Protocol::ArrayMethod;
       return reading;
     }

@@ -100,6 +100,16 @@ bool view_ndarray(py::handle array, ArrayView& view) {
   return true;
 }
 
+const std::byte* data_if_like_ndarray(py::handle model, py::handle array) {
+  const NdArray& a = fields_of(model);
+  const NdArray& b = fields_of(array);
+  bool alike = a.descriptor == b.descriptor && a.ndim == b.ndim;
+  for (int d = 0; alike && d < a.ndim; ++d) {
+    alike = a.shape[d] == b.shape[d] && a.strides[d] == b.strides[d];
+  }
+  return alike ? b.data : nullptr;
+}
+
 Reading read_ndarray(py::handle array, Refusal& refusal) {
   Reading reading;
   if (view_ndarray(array, reading.view.emplace())) {

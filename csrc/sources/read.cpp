@@ -11,19 +11,6 @@ namespace tde {
 namespace {
 
 Reading try_protocols(py::handle object, const Traits& traits, Refusal& refusal) {
-  if (traits.kind == Kind::NdArray) {
-    return read_ndarray(object, refusal);
-  }
-  if (traits.library == Library::Pandas && traits.type_offers(Offer::ArrayMethod)) {
-    return read_pandas(object, refusal);
-  }
-  if (traits.library == Library::ScipySparse) {
-    fail(PyExc_TypeError, "expected a dense array, but found the sparse ", type_name(object),
-         "; call .toarray() first");
-  }
-  if (PyCapsule_CheckExact(object.ptr())) {
-    return {read_capsule(object), {}};
-  }
   // pyarrow declines DLPack for every list, and its exception costs more than the conversion.
   Reading reading{
       traits.library == Library::PyArrowList ? std::nullopt : read_dlpack(object, traits, refusal),
@@ -53,6 +40,23 @@ Reading try_protocols(py::handle object, const Traits& traits, Refusal& refusal)
     reading = read_array_method(object, refusal);
   }
   return reading;
+}
+
+Reading read_array(py::handle object, const Traits& traits, Refusal& refusal) {
+  if (traits.kind == Kind::NdArray) {
+    return read_ndarray(object, refusal);
+  }
+  if (traits.library == Library::Pandas && traits.type_offers(Offer::ArrayMethod)) {
+    return read_pandas(object, refusal);
+  }
+  if (traits.library == Library::ScipySparse) {
+    fail(PyExc_TypeError, "expected a dense array, but found the sparse ", type_name(object),
+         "; call .toarray() first");
+  }
+  if (PyCapsule_CheckExact(object.ptr())) {
+    return {read_capsule(object), {}};
+  }
+  return try_protocols(object, traits, refusal);
 }
 
 /// Follows item 0 down, as torch does, for at most `levels` levels. Stops early at an ndarray or
@@ -141,7 +145,7 @@ bool yields_numbers(py::handle object, const Traits& traits) {
 
 Reading read(py::handle object, const Traits& traits, Manner manner) {
   Refusal refusal;
-  Reading reading = try_protocols(object, traits, refusal);
+  Reading reading = read_array(object, traits, refusal);
   if (reading.view) {
     const bool torch_takes_it_whole = traits.type_offers(Offer::DLPack) ||
                                       reading.view->protocol == Protocol::DLPack ||

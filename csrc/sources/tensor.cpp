@@ -35,6 +35,30 @@ ArrayView view_tensor(const at::Tensor& tensor, bool for_writing) {
   return view;
 }
 
+const std::byte* data_if_like_tensor(py::handle model, py::handle tensor) {
+  const c10::TensorImpl& a = *unpack_tensor(model).unsafeGetTensorImpl();
+  const c10::TensorImpl& b = *unpack_tensor(tensor).unsafeGetTensorImpl();
+  if (a.key_set() != b.key_set() || a.dtype() != b.dtype() || !b.unsafe_storage()) {
+    return nullptr;
+  }
+  const IntArrayRef shape = b.sizes();
+  const IntArrayRef strides = b.strides();
+  const IntArrayRef model_shape = a.sizes();
+  const IntArrayRef model_strides = a.strides();
+  int64_t last = b.storage_offset();
+  bool alike = shape.size() == model_shape.size();
+  for (size_t d = 0; alike && d < shape.size(); ++d) {
+    alike = shape[d] == model_shape[d] && strides[d] == model_strides[d];
+    last += (shape[d] - 1) * strides[d];
+  }
+  const c10::Storage& storage = b.unsafe_storage();
+  const auto size = static_cast<int64_t>(b.dtype().itemsize());
+  if (!alike || std::cmp_less(storage.nbytes(), (last + 1) * size) || storage.data() == nullptr) {
+    return nullptr;
+  }
+  return static_cast<const std::byte*>(storage.data()) + b.storage_offset() * size;
+}
+
 at::Tensor snapshot(py::handle tensor) {
   const c10::NoGradGuard no_grad;
   const at::Tensor& given = unpack_tensor(tensor);

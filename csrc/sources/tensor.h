@@ -14,6 +14,9 @@ bool is_plain_memory(const at::Tensor& tensor);
 /// Needs is_plain_memory().
 ArrayView view_tensor(const at::Tensor& tensor, bool for_writing = false);
 
+/// The data of `tensor` if it differs from the viewed `model` only in where that is, and else null.
+const std::byte* data_if_like_tensor(py::handle model, py::handle tensor);
+
 /// The values of any tensor in a new plain host tensor, copied by its own class's rules.
 at::Tensor snapshot(py::handle tensor);
 

@@ -107,11 +107,11 @@ void Walker::visit(py::handle object, size_t depth, std::byte* out) {
         return;
       }
       ArrayView view = view_numpy_scalar(object, traits.scalar_type);
-      return enqueue(view, traits.kind, depth, out);
+      return enqueue(object, view, traits.kind, depth, out);
     }
     case Kind::NdArray: {
       ArrayView view;
-      return view_ndarray(object, view) ? enqueue(view, traits.kind, depth, out)
+      return view_ndarray(object, view) ? enqueue(object, view, traits.kind, depth, out)
                                         : visit_foreign(object, traits, depth, out);
     }
     case Kind::Tensor:
@@ -153,6 +153,9 @@ void Walker::visit_list(py::handle list, size_t depth, std::byte* out) {
       done = pass_ == Pass::Infer
                  ? count_run(items, most, noted_kinds_)
                  : scalars_.store_run(items, most, noted_kinds_, out + i * step, step);
+    }
+    if (done == 0) {
+      done = enqueue_alike(items, length - i, depth + 1, out + i * step, step);
     }
     if (done == 0) {
       index_[depth] = i;

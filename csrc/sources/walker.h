@@ -117,7 +117,9 @@ class Walker {
   void visit_foreign(py::handle object, const Traits& traits, size_t depth, std::byte* out);
   Known& recall(py::handle object, const Traits& traits);
   bool admit(ArrayView& view, Kind kind, size_t depth);
-  void enqueue(ArrayView& view, Kind kind, size_t depth, std::byte* out);
+  void enqueue(py::handle object, ArrayView& view, Kind kind, size_t depth, std::byte* out);
+  int64_t enqueue_alike(PyObject* const* items, int64_t count, size_t depth, std::byte* out,
+                        int64_t step);
   void flush();
   [[nodiscard]] Target target(size_t depth, std::byte* out) const;
 
@@ -144,7 +146,10 @@ class Walker {
   int64_t work_until_signals_ = 0;
 
   copy::Batch batch_;
-  std::vector<Owner> queued_;
+  std::vector<py::object> queued_;
+  /// Set while the last of `queued_` can stand for any array of its layout at `model_depth_`.
+  const std::byte* (*data_if_like_model_)(py::handle, py::handle) = nullptr;
+  size_t model_depth_ = 0;
   std::vector<Hole> holes_;
   std::unordered_map<PyObject*, Known> known_;
   /// With no allocation to bound the work, repeated references could describe an endless walk.

@@ -5,6 +5,7 @@
 #include "core/to_tensor.h"
 #include "core/torch_python.h"
 #include "sources/dlpack.h"
+#include "sources/numpy.h"
 #include "sources/tensor.h"
 #include "sources/walker.h"
 
@@ -51,17 +52,44 @@ bool Walker::admit(ArrayView& view, Kind kind, size_t depth) {
   return pass_ == Pass::Write;
 }
 
-void Walker::enqueue(ArrayView& view, Kind kind, size_t depth, std::byte* out) {
-  if (admit(view, kind, depth)) {
-    batch_.add(view.shape, target(depth, out), view.source());
-    queued_.push_back(std::move(view.owner));
-    if (batch_.full()) {
-      flush();
-    }
+void Walker::enqueue(py::handle object, ArrayView& view, Kind kind, size_t depth, std::byte* out) {
+  if (!admit(view, kind, depth) || view.empty()) {
+    return;
+  }
+  if (batch_.full()) {
+    flush();
+  }
+  batch_.add(view.shape, target(depth, out), view.source());
+  queued_.push_back(hold(object));
+  data_if_like_model_ = nullptr;
+  if (kind != Kind::NumPyScalar && !may_not_fit(view.element.type, type_, fit_)) {
+    data_if_like_model_ = kind == Kind::Tensor ? data_if_like_tensor : data_if_like_ndarray;
+    model_depth_ = depth;
   }
 }
 
+/// Queues the leading items that are laid out like the last array queued, and so need no checks
+/// of their own. Returns how many. No Python code runs.
+int64_t Walker::enqueue_alike(PyObject* const* items, int64_t count, size_t depth, std::byte* out,
+                              int64_t step) {
+  if (data_if_like_model_ == nullptr || depth != model_depth_ || pass_ != Pass::Write) {
+    return 0;
+  }
+  const py::handle model = queued_.back();
+  int64_t done = 0;
+  for (; done < count && !batch_.full() && Py_TYPE(items[done]) == Py_TYPE(model.ptr()); ++done) {
+    const std::byte* data = data_if_like_model_(model, items[done]);
+    if (data == nullptr) {
+      break;
+    }
+    batch_.add_like_last(out + done * step, data);
+    queued_.push_back(hold(items[done]));
+  }
+  return done;
+}
+
 void Walker::flush() {
+  data_if_like_model_ = nullptr;
   if (!queued_.empty()) {
     batch_.run(without_gil);
     queued_.clear();
@@ -79,7 +107,7 @@ void Walker::visit_tensor(py::handle object, size_t depth, std::byte* out) {
   }
   if (is_plain && !is_watched) {
     ArrayView view = view_tensor(tensor);
-    return enqueue(view, Kind::Tensor, depth, out);
+    return enqueue(object, view, Kind::Tensor, depth, out);
   }
   flush();
   Dims shape = shape_of(tensor);
