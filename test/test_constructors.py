@@ -1,6 +1,7 @@
 """The five constructors: their keywords, what they share, and how they treat tensors and ndarrays."""
 
 import array
+import ctypes
 import mmap
 import warnings
 
@@ -345,3 +346,28 @@ def test_sharing_does_not_depend_on_the_size():
     source = np.lib.stride_tricks.as_strided(np.ones(1), (2**20, 2**20), (0, 0))
     result = tde.as_tensor(source)
     assert (result.shape, result.data_ptr()) == (source.shape, source.ctypes.data)
+
+
+def test_from_dlpack_of_an_inference_tensor_is_an_ordinary_tensor():
+    with torch.inference_mode():
+        source = torch.ones(2)
+    result = tde.from_dlpack(source).add_(1)
+    assert not result.is_inference()
+    assert source.tolist() == [2, 2]
+
+
+def test_asarray_reinterprets_a_record_as_the_dtype_given():
+    class Pair(ctypes.Structure):
+        _fields_ = (("a", ctypes.c_int32), ("b", ctypes.c_int32))
+
+    assert tde.asarray(Pair(1, 2), dtype=torch.int32).tolist() == [1, 2]
+
+
+def test_copy_false_refuses_a_copy_that_the_source_made():
+    class Computed:
+        def __array__(self, dtype=None, copy=None):
+            return np.ones(2)
+
+    assert not tde.describe(Computed()).shares_memory
+    with pytest.raises(ValueError, match="hands out a copy"):
+        tde.asarray(Computed(), copy=False)

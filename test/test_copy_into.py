@@ -1,6 +1,7 @@
 """copy_into: any source into a caller's buffer, in that buffer's type and layout."""
 
 import array
+import collections
 import ctypes
 import math
 import mmap
@@ -17,6 +18,7 @@ from hypothesis import strategies as st
 from numpy.lib.stride_tricks import as_strided
 from PIL import Image
 from producers import HasArray, HasInterface, Legacy, Only
+from torch.utils.flop_counter import FlopCounterMode
 
 import torch_dlpack_ext as tde
 
@@ -403,3 +405,11 @@ def hand_over_256_megabytes():
 @pytest.mark.unsanitized
 def test_type_and_layout_change_with_no_temporary():
     isolated.call(hand_over_256_megabytes)
+
+
+@pytest.mark.parametrize("container", [list, collections.deque])
+def test_any_sequence_of_tensors_is_written_under_a_dispatch_mode(container):
+    destination = torch.zeros(2, 2)
+    with FlopCounterMode(display=False):
+        tde.copy_into(destination, container([torch.tensor([1.0, 2]), torch.tensor([3.0, 4])]))
+    assert destination.tolist() == [[1, 2], [3, 4]]

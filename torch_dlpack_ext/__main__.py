@@ -1,5 +1,6 @@
 """Runs an unmodified program with `install()` in effect."""
 
+import builtins
 import os
 import pkgutil
 import runpy
@@ -29,6 +30,7 @@ def _run(arguments: list[str]) -> None:
     # Unlike runpy's public functions, this leaves the program as __main__ for good, which threads, atexit
     # handlers and pickles that outlast its last line rely on.
     main = sys.modules["__main__"] = types.ModuleType("__main__")
+    vars(main).update(__builtins__=builtins)
     run_as_main = runpy._run_module_as_main  # type: ignore[attr-defined]
     if arguments[0] == "-m":
         sys.argv = ["-m", *arguments[2:]]

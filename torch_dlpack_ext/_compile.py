@@ -36,13 +36,17 @@ def _shape(data: Any) -> tuple[int, ...] | None:
     return None if first is None or any(shape != first for shape in shapes) else (len(data), *first)
 
 
-def _stacked(data: Any) -> Any:
+def _stacked(data: Any, dtype: torch.dtype | None) -> Any:
     """Nested lists of equal arrays as one tensor, which torch's constructors cannot all trace. Else None."""
     if isinstance(data, (torch.Tensor, *_NUMPY_VALUES)):
-        return torch.as_tensor(data).detach()
+        row = torch.as_tensor(data).detach()
+        if dtype is None or dtype == row.dtype:
+            return row.cpu()
+        # Storing into an integer dtype needs a check of the values.
+        return row.cpu().to(dtype) if dtype.is_floating_point or dtype.is_complex else None
     if not isinstance(data, (list, tuple)) or not data:
         return None
-    rows = [_stacked(item) for item in data]
+    rows = [_stacked(item, dtype) for item in data]
     if any(row is None for row in rows) or any(row.shape != rows[0].shape for row in rows):
         return None
     return torch.stack(rows)
@@ -51,11 +55,8 @@ def _stacked(data: Any) -> Any:
 def _traceable(data: Any, dtype: torch.dtype | None) -> Any:
     if isinstance(data, (torch.Tensor, *_NUMPY_VALUES)) or _shape(data) is not None:
         return data
-    stacked = _stacked(data)
-    # Storing into an integer dtype needs a check of the values.
-    if stacked is None or not (
-        dtype is None or dtype == stacked.dtype or dtype.is_floating_point or dtype.is_complex
-    ):
+    stacked = _stacked(data, dtype)
+    if stacked is None:
         torch._dynamo.graph_break()
     return stacked
 

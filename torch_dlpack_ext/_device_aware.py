@@ -29,7 +29,7 @@ class DeviceAwareTensor(torch.Tensor):
     ) -> Any:
         name = device_type_of(func)
         if name is None:
-            return super().__torch_function__(func, types, args, kwargs)
+            return super().__torch_function__(func, types, args, kwargs)  # type: ignore[no-untyped-call]
         if func.__name__ == "__get__":
             return _C._claims_type(args[0], name)
         return _C._move_to(name, tuple(args), kwargs or {})
@@ -46,7 +46,7 @@ class DeviceAwareTensor(torch.Tensor):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         if self._is_wrapper() or not self.is_leaf:
-            return super().__deepcopy__(memo)
+            return super().__deepcopy__(memo)  # type: ignore[no-untyped-call]
         plain = copy.deepcopy(self._plain(), memo)
         result = memo[id(self)] = torch.Tensor._make_subclass(type(self), plain, plain.requires_grad)
         with torch._C.DisableTorchFunctionSubclass():
@@ -56,7 +56,7 @@ class DeviceAwareTensor(torch.Tensor):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         if self._is_wrapper():
-            return super().__reduce_ex__(protocol)
+            return super().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
         rebuild, arguments = self._plain().__reduce_ex__(protocol)
         state = torch._utils._get_obj_state(self) or {}
         return torch._tensor._rebuild_from_type_v2, (rebuild, type(self), arguments, state)

@@ -31,7 +31,8 @@ def row_major(frame: pl.DataFrame) -> torch.Tensor:
     return result
 
 
-ARROW_CHUNK_ROUTES = ("arrow_rows(x.combine_chunks())",
+ARROW_CHUNK_ROUTES = (
+    "arrow_rows(x.combine_chunks())",
     "torch.cat([arrow_rows(c) for c in x.chunks])",
     f"torch.from_numpy(np.concatenate([c.flatten().to_numpy() for c in x.chunks]).reshape(-1, {WIDTH}))",
 )

@@ -29,7 +29,7 @@ bool suits_aten(const Target& to, const Source& from, int64_t count) {
 
 void aten_cast(std::byte* to, ScalarType to_type, const std::byte* from, ScalarType from_type,
                int64_t count) {
-  const c10::impl::ForceDispatchKeyGuard unwatched(c10::DispatchKeySet(), c10::DispatchKeySet());
+  const c10::impl::ForceDispatchKeyGuard unwatched(c10::DispatchKeySet{}, c10::DispatchKeySet{});
   const c10::InferenceMode no_autograd;
   const auto wrap = [count](const std::byte* data, ScalarType type) {
     return at::from_blob(const_cast<std::byte*>(data), {count}, at::dtype(type));

@@ -76,7 +76,11 @@ Decision decide(const ArrayView& view, const Request& request) {
     reason = view.sequence_type ? kSequenceReason : "a copy was asked for";
     return {view.exclusive && is_laid_out_as_copy(view) ? Action::Adopt : Action::Copy, reason};
   }
-  if (!view.read_only || view.exclusive || !view.on_host() || view.empty()) {
+  if (view.exclusive ||
+      (view.is_detached && view.protocol == Protocol::DLPack && !view.read_only)) {
+    return {Action::Share, "its library hands out a copy"};
+  }
+  if (!view.read_only || !view.on_host() || view.empty()) {
     return {Action::Share};
   }
   if (request.copy == CopyMode::Never || span_of(view).size() > kLargestProtected) {

@@ -27,7 +27,7 @@ enum class Action : uint8_t {
 
 struct Decision {
   Action action;
-  const char* copy_reason = nullptr;  ///< Null for the three ways of sharing.
+  const char* copy_reason = nullptr;  ///< Null if the tensor will see the source's own memory.
 };
 
 /// The reason given for a list, and for whatever else torch reads item by item.

@@ -1,5 +1,6 @@
 #include "python/construct.h"
 
+#include <ATen/ops/empty.h>
 #include <c10/core/DefaultDtype.h>
 #include <c10/core/GradMode.h>
 
@@ -88,6 +89,19 @@ at::Tensor tensor_from_tensor(Constructor constructor, py::handle data, const Re
   return result;
 }
 
+/// The same memory with a version counter and inference status of its own, as DLPack would give.
+at::Tensor unrelated_alias(const at::Tensor& tensor) {
+  if (!tensor.has_storage() || tensor.is_nested()) {
+    return tensor;
+  }
+  at::Tensor alias = at::empty({0}, tensor.options());
+  c10::TensorImpl& impl = *alias.unsafeGetTensorImpl();
+  impl.set_storage_keep_dtype(tensor.storage());
+  impl.set_sizes_and_strides(tensor.sizes(), tensor.strides(), tensor.storage_offset());
+  alias._set_neg(tensor.is_neg());
+  return alias;
+}
+
 at::Tensor from_dlpack(py::handle data, const Traits& traits, const Request& request) {
   if (traits.kind == Kind::Tensor) {
     const at::Tensor& tensor = unpack_tensor(data);
@@ -95,7 +109,8 @@ at::Tensor from_dlpack(py::handle data, const Traits& traits, const Request& req
                             tensor.layout() == c10::kStrided && !tensor.is_quantized();
     // Otherwise its own __dlpack__ either refuses it or belongs to a subclass.
     if (exportable && (is_exact_tensor(data) || tensor.is_neg() || !is_plain_eager())) {
-      return from_tensor(tensor, request, /*keeps_history=*/false);
+      return from_tensor(is_plain_eager() ? unrelated_alias(tensor) : tensor, request,
+                         /*keeps_history=*/false);
     }
   }
   if (ArrayView view; traits.kind == Kind::NdArray && is_exact_ndarray(data) &&
@@ -165,6 +180,12 @@ at::Tensor from_anything(Constructor constructor, py::handle data, const Traits&
          "'; asarray() reads raw bytes");
   }
 
+  if (is_asarray && request.dtype && traits.kind == Kind::Other && traits.offers == 0) {
+    if (std::optional<ArrayView> record = read_record_bytes(data)) {
+      reinterpret(*record, *request.dtype);
+      return to_tensor(std::move(*record), request);
+    }
+  }
   const bool has_protocols = traits.kind == Kind::Other || traits.kind == Kind::Bytes;
   Reading reading = has_protocols
                         ? read(data, traits, is_asarray ? Manner::Natural : Manner::LikeTorch)

@@ -162,10 +162,13 @@ bool storages_meet(const at::Tensor& a, const at::Tensor& b) {
 py::object as_checked_tensor(py::handle source, Origin origin, const at::Tensor& destination) {
   const Dims shape = shape_of(destination);
   const ScalarType type = destination.scalar_type();
-  if (!origin.tensor && !origin.reading && !is_plain_eager()) {
+  if (!origin.tensor && !(origin.reading && origin.reading->view) && !is_plain_eager()) {
     // A list may hold traced tensors, which only the constructors' walk can follow.
     Walker walker(source, Style::Fill, type, locate_in_source);
     walker.expect(shape);
+    if (origin.reading) {
+      walker.remember(source, std::move(*origin.reading));
+    }
     return wrap_tensor(
         write_nested(walker, destination.device(),
                      [](IntArrayRef extents, ScalarType as) { return allocate(extents, as); }));

@@ -105,6 +105,15 @@ std::optional<ArrayView> read_bytes(py::handle object, Refusal& refusal) {
   return view;
 }
 
+std::optional<ArrayView> read_record_bytes(py::handle object) {
+  Refusal refusal;
+  if (PyObject_CheckBuffer(object.ptr()) == 0 || read_buffer(object, refusal) ||
+      !refusal.is_final()) {
+    return std::nullopt;
+  }
+  return read_bytes(object, refusal);
+}
+
 bool is_raw_bytes(py::handle object, const ArrayView& view) {
   if (view.protocol != Protocol::Buffer || view.ndim() != 1 || !is_integer(view.element.type) ||
       size_of(view.element.type) != 1 || (view.shape[0] > 1 && view.strides[0] != 1)) {

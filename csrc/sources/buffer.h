@@ -11,6 +11,9 @@ std::optional<ArrayView> read_buffer(py::handle object, Refusal& refusal);
 /// The object's bytes as one contiguous run of uint8.
 std::optional<ArrayView> read_bytes(py::handle object, Refusal& refusal);
 
+/// The bytes of a buffer that does not hold numbers, such as a ctypes Structure. Else no value.
+std::optional<ArrayView> read_record_bytes(py::handle object);
+
 /// Whether `view`, read from `object`, is untyped bytes and not an array of small integers.
 bool is_raw_bytes(py::handle object, const ArrayView& view);
 
