@@ -1,5 +1,6 @@
 """Median times of several statements, taken in turns so that they meet the same noise."""
 
+import random
 import statistics
 import time
 import timeit
@@ -17,7 +18,7 @@ class Effort:
     most_rounds: int
 
 
-FULL = Effort(seconds=0.5, least_rounds=5, most_rounds=41)
+FULL = Effort(seconds=1.2, least_rounds=7, most_rounds=41)
 QUICK = Effort(seconds=0.05, least_rounds=1, most_rounds=5)
 
 SAMPLE_SECONDS = 0.002
@@ -35,7 +36,7 @@ class Stopwatch:
     def take_sample(self) -> None:
         if self._is_brief:
             # The previous contender has left its own data in the caches, and the thread pool asleep.
-            self._timer.timeit(1)
+            self._timer.timeit(max(self._calls, 2))
         self.samples.append(self._timer.timeit(self._calls) / self._calls)
 
 
@@ -43,10 +44,11 @@ def median_seconds(statements: Sequence[str], names: dict[str, Any], effort: Eff
     """The median time of one execution of each statement."""
     watches = [Stopwatch(statement, names) for statement in statements]
     deadline = time.perf_counter() + effort.seconds
+    order = random.Random(0)
     for done in range(effort.most_rounds):
         if done >= effort.least_rounds and time.perf_counter() > deadline:
             break
-        first = done % len(watches)
-        for watch in watches[first:] + watches[:first]:
+        # In a fixed order, one contender would always inherit a cache that holds its input.
+        for watch in order.sample(watches, len(watches)):
             watch.take_sample()
     return [statistics.median(watch.samples) for watch in watches]

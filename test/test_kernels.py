@@ -127,6 +127,16 @@ def test_byte_swaps_keep_every_bit(path, dtype, offset):
         assert copied(source, dtype).tobytes() == source.byteswap().tobytes(), size
 
 
+@pytest.mark.parametrize("lead", [1, 16, 31, 32])
+@pytest.mark.parametrize("size", [2047, 2048, 2175, 5003])
+def test_plain_copy_at_a_nearby_page_offset(path, lead, size):
+    memory = noise(16384, "u1")
+    expected = memory.copy()
+    expected[8192 + lead :][:size] = memory[:size]
+    tde.copy_into(memory[8192 + lead :][:size], memory[:size])
+    assert np.array_equal(memory, expected)
+
+
 @pytest.mark.parametrize("offset", [0, 1, 7, 8, 13])
 def test_bits_unpack_from_any_offset(path, offset):
     for size in [*SIZES, 300_001]:
@@ -207,7 +217,7 @@ def test_narrowing_check_ignores_skipped_elements(path):
 class Fenced:
     """Memory between two pages that may be neither read nor written."""
 
-    SIZE = 1 << 21
+    SIZE = 1 << 26
 
     def __init__(self):
         self.pages = np.frombuffer(mmap.mmap(-1, self.SIZE + 2 * mmap.PAGESIZE), "u1")
@@ -241,6 +251,16 @@ def copy_between_fences():
                 assert np.array_equal(destination, values), (from_type, to_type, size)
                 if "broadcast" not in name and to_type in WORDS:
                     tde.copy_into(inputs.like(values, at_end), destination)
+
+    print("transposes that are written past the caches", flush=True)
+    tde._C._force_portable(False)
+    for from_type, to_type in [*[(word, word) for word in WORDS], ("i8", "i4")]:
+        columns = (17 << 20) // (1301 * np.dtype(to_type).itemsize) | 1
+        values = small_numbers((columns, 1301), from_type).T
+        for at_end in (False, True):
+            destination = outputs.like(np.ones(values.shape, to_type), at_end)
+            tde.copy_into(destination, inputs.like(values, at_end))
+            assert np.array_equal(destination, values), (from_type, to_type)
 
     print("bits and bfloat16", flush=True)
     for portable, at_end, size in itertools.product([False, True], [False, True], SIZES):
@@ -285,6 +305,17 @@ def threads(request):
 def test_large_copies_are_right_on_any_number_of_threads(path, threads, make):
     source, dtype = make()
     assert np.array_equal(copied(source, dtype), source)
+
+
+@pytest.mark.parametrize("rows", [17, 2051])
+def test_streamed_transpose_keeps_to_a_padded_unaligned_destination(threads, rows):
+    source = noise(((17 << 20) // (4 * rows), rows), "u4").T
+    memory = np.zeros((rows, 4 * source.shape[1] + 7), "u1")
+    destination = memory[:, 3:-4].view("u4")[::-1]
+    tde.copy_into(destination, source)
+    assert np.array_equal(destination, source)
+    assert not memory[:, :3].any()
+    assert not memory[:, -4:].any()
 
 
 def test_large_batches_are_right_on_any_number_of_threads(threads):

@@ -59,6 +59,18 @@ def layouts() -> Iterator[Case]:
             yield rearrange(work, f"sample(({rows}, {columns}), 'i{size}').T")
 
 
+def nearby_offsets() -> Case:
+    """The placement at which glibc's memcpy is slowest on some processors."""
+    return Case(
+        "Stack 1,000 rows of 4 kB, each 16 bytes further into its page",
+        "memory = sample(2_048_004); x = list(memory[:1_024_000].reshape(1000, 1024)); "
+        "out_array = memory[1_024_004:].reshape(1000, 1024); "
+        "t, out = list(map(torch.from_numpy, x)), torch.from_numpy(out_array)",
+        "tde.copy_into(out, x)",
+        ["torch.stack(t, out=out)", "np.stack(x, out=out_array)"],
+    )
+
+
 def encodings() -> Iterator[Case]:
     for size in (2, 4, 8):
         yield Case(
@@ -105,6 +117,7 @@ def conversions() -> Iterator[Case]:
 
 
 def benchmarks() -> Iterator[Case]:
+    yield nearby_offsets()
     yield from layouts()
     yield from encodings()
     yield from conversions()

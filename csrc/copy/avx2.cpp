@@ -214,6 +214,37 @@ TDE_AVX2 void shuffle_rows(const Mover& mover, std::byte* to, const std::byte* f
                    {extent.rows, extent.columns - done});
 }
 
+TDE_AVX2 void copy_bytes(std::byte* to, const std::byte* from, int64_t count) {
+  int64_t i = 0;
+  for (; i + 128 <= count; i += 128) {
+    // Loading all four first keeps them from waiting on stores to the same page offset.
+    const __m256i first = load256(from + i);
+    const __m256i second = load256(from + i + 32);
+    const __m256i third = load256(from + i + 64);
+    const __m256i fourth = load256(from + i + 96);
+    store256(to + i, first);
+    store256(to + i + 32, second);
+    store256(to + i + 64, third);
+    store256(to + i + 96, fourth);
+  }
+  std::memcpy(to + i, from + i, count - i);
+}
+
+TDE_AVX2 void stream(std::byte* to, const std::byte* from, int64_t bytes) {
+  constexpr int64_t kLine = 64;
+  int64_t i = std::min(bytes, static_cast<int64_t>(-reinterpret_cast<uintptr_t>(to) % kLine));
+  std::memcpy(to, from, i);
+  for (; i + kLine <= bytes; i += kLine) {
+    _mm256_stream_si256(reinterpret_cast<__m256i*>(to + i), load256(from + i));
+    _mm256_stream_si256(reinterpret_cast<__m256i*>(to + i + 32), load256(from + i + 32));
+  }
+  std::memcpy(to + i, from + i, bytes - i);
+}
+
+void finish_streaming() {
+  _mm_sfence();
+}
+
 Mover::Kernel transpose_kernel(int64_t size) {
   switch (size) {
     case 1:

@@ -20,6 +20,14 @@ void shuffle_pixels(const Mover& mover, std::byte* to, const std::byte* from, Ex
 /// Applies Mover::shuffle along each row: a reversed or stepped last dimension.
 void shuffle_rows(const Mover& mover, std::byte* to, const std::byte* from, Extent extent);
 
+/// See copy_bytes() in bytes.h.
+void copy_bytes(std::byte* to, const std::byte* from, int64_t count);
+
+/// Copies `bytes` past the caches, which spares reading the lines that it overwrites whole.
+void stream(std::byte* to, const std::byte* from, int64_t bytes);
+/// Orders what this thread has streamed before its later stores, as other threads see them.
+void finish_streaming();
+
 /// For elements of 1, 2, 4 or 8 bytes, in a tile of at least 16 bytes each way.
 Mover::Kernel transpose_kernel(int64_t size);
 

@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "copy/bytes.h"
 #include "copy/element.h"
 
 namespace tde::copy {
@@ -24,7 +25,7 @@ class Conversion {
   /// `to` may equal `from` when the two types have one size.
   void operator()(std::byte* to, const std::byte* from, int64_t count) const {
     if (step_count_ == 0) {
-      std::memcpy(to, from, count * to_size_);
+      copy_bytes(to, from, count * to_size_);
     } else if (step_count_ == 1) {
       steps_[0](to, from, count);
     } else {

@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "copy/avx2.h"
+#include "copy/bytes.h"
 #include "copy/isa.h"
 
 namespace tde::copy {
@@ -38,7 +39,7 @@ void move_one_by_one(const Mover& mover, std::byte* to, const std::byte* from, E
 
 void move_rows(const Mover& mover, std::byte* to, const std::byte* from, Extent extent) {
   for (int64_t row = 0; row < extent.rows; ++row) {
-    std::memcpy(to + row * mover.to.row, from + row * mover.from.row, extent.columns * mover.size);
+    copy_bytes(to + row * mover.to.row, from + row * mover.from.row, extent.columns * mover.size);
   }
 }
 

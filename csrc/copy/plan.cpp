@@ -2,12 +2,19 @@
 
 #include <c10/util/accumulate.h>
 
+#include "copy/avx2.h"
+
 namespace tde::copy {
 namespace {
 
 constexpr int64_t kTileBytes = int64_t{16} << 10;
 /// Rows shorter than this are packed together first, so that one kernel call converts many.
 constexpr int64_t kShortRow = 16;
+
+/// A target this large would not stay in the caches for its next reader anyway.
+constexpr int64_t kStreamedBytes = int64_t{16} << 20;
+/// Shorter runs hold too few whole lines to gain from streaming.
+constexpr int64_t kStreamedRun = 4 * kCacheLine;
 
 struct alignas(64) Buffer {
   std::array<std::byte, kTileBytes> bytes;
@@ -32,7 +39,10 @@ Plan::Plan(IntArrayRef shape, const Target& to, const Source& from, Rounding rou
   gathers_ = needs_buffer(tiling_.from(), from_size_);
   scatters_ = needs_buffer(tiling_.to(), to_size_);
   if (tiling_.is_wide_transpose()) {
-    out_ = Mover(to_size_, tile, tiling_.to(), {to_size_, tiling_.staging_pitch()});
+    streams_ = use_avx2() && c10::multiply_integers(shape) * to_size_ >= kStreamedBytes &&
+               tile.columns * to_size_ >= kStreamedRun;
+    const Steps steps = streams_ ? Steps{tile.columns * to_size_, to_size_} : tiling_.to();
+    out_ = Mover(to_size_, tile, steps, {to_size_, tiling_.staging_pitch()});
     return;
   }
   if (move_only_) {
@@ -70,6 +80,34 @@ void Plan::convert(std::byte* to, int64_t to_step, Rows from, Extent extent) con
   }
 }
 
+void Plan::stream_out([[maybe_unused]] std::byte* to, [[maybe_unused]] const std::byte* staged,
+                      [[maybe_unused]] Extent extent) const {
+#if TDE_HAS_AVX2
+  constexpr int64_t kRowsAhead = 8;
+  constexpr int64_t kStripBytes = 16;  // Of each column: what the transposing kernels take at once.
+  alignas(kCacheLine) std::array<std::byte, kStripBytes * kMostStagedColumns> strip;
+  const int64_t strip_rows = kStripBytes / to_size_;
+  const int64_t step = tiling_.to().row;
+  const int64_t bytes = extent.columns * to_size_;
+  for (int64_t first = 0; first < extent.rows; first += strip_rows) {
+    const int64_t rows = std::min(strip_rows, extent.rows - first);
+    out_(strip.data(), staged + first * to_size_, {rows, extent.columns});
+    for (int64_t row = first; row < first + rows; ++row) {
+      if (row + kRowsAhead < extent.rows) {  // A line that is written in part must still be read.
+        for (const std::byte* end :
+             {to + (row + kRowsAhead) * step, to + (row + kRowsAhead) * step + bytes}) {
+          if (reinterpret_cast<uintptr_t>(end) % kCacheLine != 0) {
+            __builtin_prefetch(end, 1);
+          }
+        }
+      }
+      avx2::stream(to + row * step, strip.data() + (row - first) * out_.to.row, bytes);
+    }
+  }
+  avx2::finish_streaming();
+#endif
+}
+
 void Plan::run_wide_transpose(std::byte* to, const std::byte* from, int64_t first,
                               int64_t last) const {
   constexpr int64_t kColumnsAhead = 4;
@@ -86,7 +124,8 @@ void Plan::run_wide_transpose(std::byte* to, const std::byte* from, int64_t firs
       }
       conversion_(staged.data() + column * tiling_.staging_pitch(), run, extent.rows);
     }
-    out_(to + to_offset, staged.data(), extent);
+    streams_ ? stream_out(to + to_offset, staged.data(), extent)
+             : out_(to + to_offset, staged.data(), extent);
   });
 }
 

@@ -38,6 +38,7 @@ class Plan {
 
   [[gnu::noinline]] void run_wide_transpose(std::byte* to, const std::byte* from, int64_t first,
                                             int64_t last) const;
+  void stream_out(std::byte* to, const std::byte* staged, Extent extent) const;
   Rows gather(const std::byte* from, int64_t offset, Extent extent, std::byte* buffer) const;
   void convert(std::byte* to, int64_t to_step, Rows from, Extent extent) const;
 
@@ -49,8 +50,9 @@ class Plan {
   bool packed_;     ///< The source is Bits or PaddedPairs.
   bool move_only_;  ///< `in_` goes straight to the target.
   Tiling tiling_;
-  bool gathers_;   ///< `in_` goes to a buffer.
-  bool scatters_;  ///< `out_` goes from a buffer to the target.
+  bool gathers_;          ///< `in_` goes to a buffer.
+  bool scatters_;         ///< `out_` goes from a buffer to the target.
+  bool streams_ = false;  ///< `out_` goes to a buffer, and that past the caches to the target.
   Mover in_;
   Mover out_;
 };

@@ -35,8 +35,8 @@ Tiling::Tiling(IntArrayRef shape, const Target& to, const Source& from, int64_t 
     tile_.rows = std::min({rows_.extent, kTransposeRun / to_size, kTransposeRun / 2});
     // The extra line keeps columns whose length is a power of two out of each other's cache sets.
     staging_pitch_ = tile_.rows * to_size + kCacheLine;
-    tile_.columns =
-        std::min(columns_.extent, kStagingBytes / staging_pitch_ / kCacheLine * kCacheLine);
+    tile_.columns = std::min({columns_.extent, kMostStagedColumns,
+                              kStagingBytes / staging_pitch_ / kCacheLine * kCacheLine});
   } else if (is_large) {
     const int64_t least_rows = transposing ? std::min(rows_.extent, kTransposeRun / from_size) : 1;
     tile_.columns = std::min(columns_.extent, area / least_rows);

@@ -13,6 +13,7 @@ namespace tde::copy {
 
 constexpr int64_t kCacheLine = 64;
 constexpr int64_t kStagingBytes = int64_t{80} << 10;
+constexpr int64_t kMostStagedColumns = 1024;
 
 class Tiling {
  public:

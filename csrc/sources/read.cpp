@@ -95,6 +95,10 @@ void note_sequence_type(py::handle object, const Traits& traits, ArrayView& view
   if (view.ndim() == 0 || (is_frame && view.shape[0] > 0)) {
     return;
   }
+  if (traits.library == Library::Pandas && !view.is_detached && !view.empty()) {
+    view.sequence_type = view.element.type;  // A Series over an ndarray yields NumPy scalars.
+    return;
+  }
   int64_t levels = view.ndim();
   const py::object leaf = first_leaf(object, traits, levels);
   if (!leaf) {
