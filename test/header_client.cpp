@@ -113,6 +113,7 @@ bool legacy_has_no_flags_or_version() {
 bool moving_transfers_ownership() {
   ManagedTensor first = iota(3, true);
   ManagedTensor second(std::move(first));
+  // NOLINTNEXTLINE(bugprone-use-after-move): what a move leaves behind is under test.
   return !first && second.tensor().shape[0] == 3 && freed == 0;
 }
 

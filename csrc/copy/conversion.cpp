@@ -52,15 +52,15 @@ Step cast_kernel() {
     return use_avx2() ? avx2::float_to_bfloat16 : cast<To, From>;
   }
 #endif
-  if constexpr (std::is_same_v<From, To> && !std::is_same_v<From, bool>) {
+  constexpr bool changes = !std::is_same_v<From, To> || std::is_same_v<From, bool>;
+  constexpr bool is_direct = (is_common<From> && is_common<To>) || is_hub<From> || is_hub<To>;
+  if constexpr (!changes || !is_direct) {
     return nullptr;
   } else if constexpr ((std::is_arithmetic_v<From> && std::is_arithmetic_v<To>) ||
                        (std::is_same_v<From, c10::BFloat16> && std::is_same_v<To, float>)) {
     return best_build<cast<To, From>>();
-  } else if constexpr ((is_common<From> && is_common<To>) || is_hub<From> || is_hub<To>) {
-    return cast<To, From>;
   } else {
-    return nullptr;
+    return cast<To, From>;
   }
 }
 

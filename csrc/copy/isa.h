@@ -11,6 +11,13 @@
 #define TDE_HAS_AVX2 0
 #endif
 
+// Tells the vectoriser that no iteration of the next loop reads what another writes.
+#ifdef __clang__
+#define TDE_INDEPENDENT_ITERATIONS _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define TDE_INDEPENDENT_ITERATIONS _Pragma("GCC ivdep")
+#endif
+
 namespace tde::copy {
 
 /// Whether the processor has AVX2, and the portable path is not forced.

@@ -58,7 +58,7 @@ void fill_rows(const Mover& mover, std::byte* to, const std::byte* from, Extent 
 template <class Word, int Channels>
 void split_channels(const Mover& mover, std::byte* to, const std::byte* from, Extent extent) {
   const int64_t plane = mover.to.row;
-#pragma GCC ivdep
+  TDE_INDEPENDENT_ITERATIONS
   for (int64_t pixel = 0; pixel < extent.columns; ++pixel) {
     for (int channel = 0; channel < Channels; ++channel) {
       store(to + channel * plane + pixel * sizeof(Word),
@@ -71,7 +71,7 @@ void split_channels(const Mover& mover, std::byte* to, const std::byte* from, Ex
 template <class Word, int Channels>
 void merge_channels(const Mover& mover, std::byte* to, const std::byte* from, Extent extent) {
   const int64_t plane = mover.from.column;
-#pragma GCC ivdep
+  TDE_INDEPENDENT_ITERATIONS
   for (int64_t pixel = 0; pixel < extent.rows; ++pixel) {
     for (int channel = 0; channel < Channels; ++channel) {
       store(to + (pixel * Channels + channel) * sizeof(Word),

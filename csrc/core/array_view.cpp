@@ -67,9 +67,10 @@ void validate(Block& block, Protocol protocol) {
   int64_t reach = 0;
   for (size_t d = 0; d < block.shape.size(); ++d) {
     int64_t length = 0;
-    if (!multiply_within_limit(std::max<int64_t>(block.shape[d] - 1, 1), block.strides[d],
-                               length) ||
-        (reach += std::abs(length)) > kMaxBytes) {
+    const bool fits =
+        multiply_within_limit(std::max<int64_t>(block.shape[d] - 1, 1), block.strides[d], length);
+    reach += fits ? std::abs(length) : 0;
+    if (!fits || reach > kMaxBytes) {
       malformed(protocol, "strides ", tuple_text(block.strides), " overflow with shape ",
                 tuple_text(block.shape));
     }

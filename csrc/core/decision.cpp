@@ -69,7 +69,8 @@ const char* layout_obstacle(const ArrayView& view) {
 
 Decision decide(const ArrayView& view, const Request& request) {
   const char* reason = layout_obstacle(view);
-  if (reason != nullptr || (reason = request_obstacle(view, request)) != nullptr) {
+  reason = reason != nullptr ? reason : request_obstacle(view, request);
+  if (reason != nullptr) {
     return {Action::Copy, reason};
   }
   if (request.copy == CopyMode::Always || view.sequence_type) {

@@ -152,7 +152,7 @@ PyMethodDef method(const char* doc) {
       [](PyObject* /*module*/, PyObject* const* args, Py_ssize_t count, PyObject* names) {
         return call(Which, args, count, names);
       };
-  return {name_of(Which), reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(function)),
+  return {name_of(Which), reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function)),
           METH_FASTCALL | METH_KEYWORDS, doc};
 }
 

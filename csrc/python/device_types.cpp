@@ -50,9 +50,9 @@ PyObject* get_property(PyObject* self, void* closure) {
 py::object resolve_device(const std::string& name, py::handle device) {
   static Imported device_class("torch", "device");
   const bool is_index = PyIndex_Check(device.ptr()) != 0;
-  const py::str text = device.is_none() ? py::str(name)
-                       : is_index       ? py::str("{}:{}").format(name, device)
-                                        : py::str(device);
+  py::str text = device.is_none() ? py::str(name)
+                 : is_index       ? py::str("{}:{}").format(name, device)
+                                  : py::str(device);
   if (!(std::string(text) + ":").starts_with(name + ":")) {
     fail(PyExc_RuntimeError, "expected a ", name, " device, but found ", std::string(text));
   }
@@ -107,7 +107,7 @@ py::tuple make_device_type(const std::string& name) {
   type.getset = {type.property_name.c_str(), get_property, nullptr,
                  "Whether the tensor is on this type of device.", &type};
   type.method = {
-      type.name.c_str(), reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(call_mover)),
+      type.name.c_str(), reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_mover)),
       METH_FASTCALL | METH_KEYWORDS,
       "Move the tensor to this type of device. Takes device=None, non_blocking=False and\n"
       "any other keyword of Tensor.to."};

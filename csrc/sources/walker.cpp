@@ -69,7 +69,8 @@ void Walker::note(ScalarType type) {
 }
 
 void Walker::tick(int64_t work) {
-  if ((work_until_signals_ -= work) <= 0) {
+  work_until_signals_ -= work;
+  if (work_until_signals_ <= 0) {
     work_until_signals_ = kSignalInterval;
     flush();
     check_signals();
