@@ -372,3 +372,15 @@ def count_threads_and_fork():
 
 def test_pool_obeys_set_num_threads_and_survives_a_fork():
     isolated.call(count_threads_and_fork)
+
+
+def convert_and_fork():
+    torch.set_num_threads(2)
+    rows = [np.ones(768, "f4")] * 1000  # torch would start no thread for these.
+    for _ in range(2):
+        data = tde.tensor(rows)
+        assert isolated.in_fork(lambda data=data: (data * 2).sum() == 1_536_000, timeout=20) == 0
+
+
+def test_our_threads_do_not_hang_torch_in_a_forked_child():
+    isolated.call(convert_and_fork)

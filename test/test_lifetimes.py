@@ -274,13 +274,19 @@ def test_producer_may_call_back_into_us(make):
     assert tde.tensor([np.zeros(2), make(), [5, 6], make()]).tolist() == [[0, 0], [1, 2], [5, 6], [1, 2]]
 
 
-def test_producer_that_converts_itself_for_ever_is_a_recursion_error():
+def convert_for_ever(limit):
     class Endless:
         def __array__(self, dtype=None, copy=None):
             return tde.tensor([self])
 
+    sys.setrecursionlimit(limit)
     with pytest.raises(RecursionError):
         tde.tensor(Endless())
+
+
+@pytest.mark.parametrize("limit", [1000, 1_000_000])
+def test_producer_that_converts_itself_for_ever_is_a_recursion_error(limit):
+    isolated.call(convert_for_ever, limit)
 
 
 def test_thousands_of_classes_are_told_apart_and_collected():

@@ -14,6 +14,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
+from torch.utils.flop_counter import FlopCounterMode
 
 import torch_dlpack_ext as tde
 
@@ -329,6 +330,40 @@ def test_fullgraph_compiles_what_torch_compiles(body):
     x = torch.tensor([5.0, 6.0])
     function = compiled(lambda x, a: body(tde, x, a), fullgraph=True, dynamic=True)
     torch.testing.assert_close(function(x, grid()), body(torch, x, grid()), rtol=0, atol=0)
+
+
+LISTS_OF_TENSORS = {
+    "numbers beside a row": lambda x: tde.tensor([[0.1, 2], x.double()]),
+    "a Python type as dtype": lambda x: tde.tensor([x, x], dtype=float),
+    "narrowed": lambda x: tde.tensor([x, -x], dtype=torch.int8),
+    "ndarrays to integers": lambda x: tde.tensor([x.numpy(), x.numpy()], dtype=torch.int64),
+    "as_tensor": lambda x: tde.as_tensor([x.sum(), x.mean()]),
+    "asarray": lambda x: tde.asarray([x.sum(), x.mean()]),
+}
+
+
+@pytest.mark.parametrize("body", LISTS_OF_TENSORS.values(), ids=LISTS_OF_TENSORS)
+def test_fullgraph_stacks_tensors_as_eager_does(body):
+    x = torch.tensor([5.0, 6.0])
+    torch.testing.assert_close(compiled(body, fullgraph=True)(x), body(x), rtol=0, atol=0)
+
+
+def test_compiled_narrowing_checks_its_values():
+    with pytest.raises(RuntimeError, match="overflow"):
+        compiled(LISTS_OF_TENSORS["narrowed"], fullgraph=True)(torch.tensor([5.0, 128.0]))
+
+
+def test_list_of_tensors_under_a_mode_is_no_view_and_ignores_autocast():
+    x = torch.tensor([1.0, 2.0], dtype=torch.float16)
+    with FlopCounterMode(display=False), torch.autocast("cpu"):
+        result = tde.tensor([x[0], x[1]]).detach_()
+    torch.testing.assert_close(result, x)
+
+
+def test_real_tensor_in_a_list_is_a_constant_under_fake_mode():
+    real = torch.tensor(1.0)
+    with FakeTensorMode():
+        assert isinstance(tde.tensor([real]), FakeTensor)
 
 
 @pytest.mark.parametrize("name", ["list", "keywords", "as_tensor of a tensor"])

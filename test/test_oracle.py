@@ -155,6 +155,9 @@ def test_edge_values_give_torchs_value_or_error_type(dtype):
     ]
     if dtype == torch.uint64:  # torch lacks support for floats there.
         values = [value for value in values if not isinstance(value, float)]
+    if dtype == torch.int64:  # Older versions of torch wrap this one round to -2**63.
+        assert outcome(tde, 2.0**63) is RuntimeError
+        values = [value for value in values if repr(value) != repr(2.0**63)]
     assert [(v, outcome(tde, v)) for v in values] == [(v, outcome(torch, v)) for v in values]
 
 
@@ -171,7 +174,10 @@ def test_strided_ndarrays_match_torch(name, array, dtype):
 @given(array=strided_arrays([1, 1, 2, 3]))
 def test_shared_views_match_torch(array):
     assert_same(tde.from_numpy(array), torch.from_numpy(array))
-    assert_same(tde.from_dlpack(array), torch.from_dlpack(array))
+    ours, theirs = tde.from_dlpack(array), torch.from_dlpack(array)
+    assert (ours.dtype, ours.shape, ours.tolist()) == (theirs.dtype, theirs.shape, theirs.tolist())
+    # A stride that is never stepped along depends on the version of NumPy's exporter.
+    assert not array.size or ours.squeeze().stride() == theirs.squeeze().stride()
     assert_same(tde.as_tensor(Only(array)), torch.as_tensor(Only(array)))
 
 

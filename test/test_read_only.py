@@ -226,3 +226,13 @@ def test_a_4_gb_map_is_shared_outright_and_untouched(warn_always):
             result = tde.as_tensor(wrapped)
         facts = (result.numel(), result.data_ptr())
         assert facts == (1 << 30, source.ctypes.data)
+
+
+@pytest.mark.parametrize("construct", [tde.as_tensor, tde.asarray])
+def test_write_never_reaches_an_arrow_buffer_that_calls_itself_mutable(construct):
+    column = pa.array([1, 2])
+    tensor = pa.Tensor.from_numpy(np.ones(2))
+    tde.asarray(column.buffers()[1], dtype=torch.int64).zero_()
+    construct(tensor).zero_()
+    assert column.to_pylist() == [1, 2]
+    assert tensor.to_numpy().tolist() == [1, 1]

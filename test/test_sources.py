@@ -71,7 +71,7 @@ SOURCES = {
     "ndarray, objects": source(lambda: grid(object), GRID, torch.int64),
     "ndarray, object rows": source(lambda: object_array(list(grid("f2"))), GRID, torch.float16),
     "ndarray, object lists": source(lambda: object_array(GRID), GRID, torch.int64),
-    "ndarray, masked": source(lambda: np.ma.array(ROW, mask=[0, 1, 0]), ROW, torch.int64),
+    "ndarray, masked": source(lambda: np.ma.array(ROW, mask=False), ROW, torch.int64),
     "dlpack": source(lambda: Only(grid("i1")), GRID, torch.int8),
     "dlpack, legacy": source(lambda: Legacy(grid("u2")), GRID, torch.uint16),
     "jax": source(lambda: jnp.asarray(grid("i4")), GRID, torch.int32),

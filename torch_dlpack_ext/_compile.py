@@ -36,15 +36,27 @@ def _shape(data: Any) -> tuple[int, ...] | None:
     return None if first is None or any(shape != first for shape in shapes) else (len(data), *first)
 
 
+def _stored_as(row: torch.Tensor, dtype: torch.dtype) -> torch.Tensor | None:
+    """`row` converted as an item of a list is, which checks its values. None if it cannot be."""
+    if row.is_complex() and not dtype.is_complex:
+        return None
+    if dtype != row.dtype and dtype != torch.bool and not (dtype.is_floating_point or dtype.is_complex):
+        limits, values = torch.iinfo(dtype), row.double()
+        # torch wraps a negative integer into an unsigned dtype, if its magnitude fits.
+        lowest = limits.min if limits.min or row.is_floating_point() else -limits.max
+        fits = (values >= float(lowest)) & (values < limits.max + 1.0)
+        torch._assert_async(fits.all(), "a value cannot be stored in the dtype without overflow")
+    return row.to(dtype)
+
+
 def _stacked(data: Any, dtype: torch.dtype | None) -> Any:
     """Nested lists of equal arrays as one tensor, which torch's constructors cannot all trace. Else None."""
+    if _shape(data) is not None:
+        return torch.tensor([data], dtype=dtype, device="cpu")[0]
     if isinstance(data, (torch.Tensor, *_NUMPY_VALUES)):
-        row = torch.as_tensor(data).detach()
-        if dtype is None or dtype == row.dtype:
-            return row.cpu()
-        # Storing into an integer dtype needs a check of the values.
-        return row.cpu().to(dtype) if dtype.is_floating_point or dtype.is_complex else None
-    if not isinstance(data, (list, tuple)) or not data:
+        row = torch.as_tensor(data).detach().cpu()
+        return row if dtype is None else _stored_as(row, dtype)
+    if not isinstance(data, (list, tuple)):
         return None
     rows = [_stacked(item, dtype) for item in data]
     if any(row is None for row in rows) or any(row.shape != rows[0].shape for row in rows):
@@ -52,10 +64,12 @@ def _stacked(data: Any, dtype: torch.dtype | None) -> Any:
     return torch.stack(rows)
 
 
-def _traceable(data: Any, dtype: torch.dtype | None) -> Any:
+def _traceable(data: Any, dtype: Any) -> Any:
     if isinstance(data, (torch.Tensor, *_NUMPY_VALUES)) or _shape(data) is not None:
         return data
-    stacked = _stacked(data, dtype)
+    # Each number is rounded once, to the final dtype, so that is found first.
+    sample = _stacked(data, None) if dtype is None else torch.empty(0, dtype=dtype)
+    stacked = None if sample is None else _stacked(data, sample.dtype)
     if stacked is None:
         torch._dynamo.graph_break()
     return stacked
@@ -71,17 +85,20 @@ def _tensor(
 
 
 def _as_tensor(data: Any, *, dtype: Any = None, device: Any = None) -> torch.Tensor:
+    if isinstance(data, (list, tuple)):  # Only torch.tensor traces the tensors in one.
+        return _tensor(data, dtype=dtype, device=device)
     return torch.as_tensor(_traceable(data, dtype), dtype=dtype, device=device)
 
 
 def _asarray(
     obj: Any, *, dtype: Any = None, device: Any = None, copy: Any = None, requires_grad: Any = None
 ) -> torch.Tensor:
+    if isinstance(obj, (list, tuple)):
+        if copy is False:
+            torch._dynamo.graph_break()
+        return _tensor(obj, dtype=dtype, device=device, requires_grad=bool(requires_grad))
     given = {} if requires_grad is None else {"requires_grad": requires_grad}
-    data = _traceable(obj, dtype)
-    if copy is False and data is not obj:
-        torch._dynamo.graph_break()
-    return torch.asarray(data, dtype=dtype, device=device, copy=copy, **given)
+    return torch.asarray(_traceable(obj, dtype), dtype=dtype, device=device, copy=copy, **given)
 
 
 def _from_numpy(ndarray: Any, /) -> torch.Tensor:

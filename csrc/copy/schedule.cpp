@@ -1,9 +1,11 @@
 #include "copy/schedule.h"
 
 #include <ATen/Parallel.h>
+#include <dlfcn.h>
 #include <pthread.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace tde::copy {
 namespace {
@@ -17,8 +19,25 @@ constexpr int64_t kThreadTraffic = int64_t{512} << 10;
 // A forked child inherits OpenMP's record of its threads but not the threads, and would wait for
 // them for ever.
 bool in_forked_child = false;
+
+// That goes for torch's operators in the child too. We start threads for inputs that torch converts
+// without any, so a thread that may have done so dismisses them before it forks. They come back
+// when they are next needed.
+thread_local bool started_threads = false;
+
+/// Looked up, not linked: the OpenMP runtime is torch's choice, and old ones lack this.
+auto* const pause_pool =
+    reinterpret_cast<int (*)(int kind)>(dlsym(RTLD_DEFAULT, "omp_pause_resource_all"));
+
+void dismiss_threads() {
+  constexpr int kSoftPause = 1;
+  if (std::exchange(started_threads, false) && pause_pool != nullptr) {
+    pause_pool(kSoftPause);
+  }
+}
+
 [[maybe_unused]] const int fork_handler =
-    pthread_atfork(nullptr, nullptr, [] { in_forked_child = true; });
+    pthread_atfork(dismiss_threads, nullptr, [] { in_forked_child = true; });
 
 }  // namespace
 
@@ -41,6 +60,7 @@ void schedule(int64_t units, int64_t traffic, Runner runner,
       if (in_forked_child) {
         work(first, last);
       } else {
+        started_threads = true;
         at::parallel_for(first, last, grain, work);
       }
     };

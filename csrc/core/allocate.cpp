@@ -11,8 +11,8 @@
 namespace tde {
 
 at::Tensor allocate(IntArrayRef shape, ScalarType type, IntArrayRef strides, bool pinned) {
-  if (pinned) {
-    initialize_device(at::getAccelerator(/*checked=*/false).value_or(c10::kCUDA));
+  if (const auto accelerator = pinned ? at::getAccelerator(/*checked=*/false) : std::nullopt) {
+    initialize_device(*accelerator);
   }
   at::Tensor tensor = strides.empty() ? at::detail::empty_cpu(shape, type, pinned)
                                       : at::detail::empty_strided_cpu(shape, strides, type, pinned);

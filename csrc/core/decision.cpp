@@ -119,7 +119,7 @@ c10::Device device_of(const ArrayView& view) {
 
 bool satisfies(c10::Device actual, c10::Device wanted) {
   if (actual.type() != wanted.type() || actual.is_cpu() || actual.is_meta()) {
-    return actual.type() == wanted.type();
+    return actual == wanted;  // torch copies to "cpu:0", as it would to another device.
   }
   return actual ==
          (wanted.has_index() ? wanted : c10::impl::VirtualGuardImpl(wanted.type()).getDevice());

@@ -5,6 +5,7 @@
 #include <ATen/PythonTorchFunctionTLS.h>
 #include <ATen/core/Tensor.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
+#include <c10/core/impl/TorchDispatchModeTLS.h>
 
 namespace tde {
 
@@ -12,6 +13,11 @@ namespace tde {
 inline bool is_plain_eager() {
   const c10::DispatchKeySet included = c10::impl::tls_local_dispatch_key_set().included_;
   return (included.raw_repr() & ~c10::default_included_set.raw_repr()) == 0;
+}
+
+inline bool is_faking() {
+  return c10::impl::TorchDispatchModeTLS::get_mode(c10::impl::TorchDispatchModeKey::FAKE)
+      .has_value();
 }
 
 /// Hides the operators called in its scope from every watcher.

@@ -148,8 +148,10 @@ at::Tensor to_tensor(ArrayView&& view, const Request& request) {
       copy_on_first_write(tensor, std::move(view.owner));
       break;
     case Action::ShareUnprotected:
+      // It opens as torch's warning does, so that the same filters apply.
       TORCH_WARN_ONCE(
-          "The array is not writable, and the tensor shares its memory with no protection: writing "
+          "The given ", view.protocol == Protocol::NumPy ? "NumPy array" : "buffer",
+          " is not writable, and the tensor shares its memory with no protection: writing "
           "to the tensor changes the array or crashes the process. For a tensor that is safe to "
           "write, use tensor(). This warning is shown once.");
       tensor = borrow(view);

@@ -10,6 +10,8 @@
 #include <torch/csrc/utils/device_lazy_init.h>
 #include <torch/csrc/utils/python_arg_parser.h>
 
+#include "core/stack.h"
+
 namespace tde {
 namespace {
 
@@ -118,6 +120,7 @@ PyObject* guarded(c10::function_ref<py::object()> body) {
   py::object result;
   HANDLE_TH_ERRORS
   try {
+    require_stack();
     result = body();
   } catch (const std::bad_alloc&) {
     PyErr_NoMemory();

@@ -6,6 +6,7 @@
 #include "core/torch_python.h"
 #include "python/bindings.h"
 #include "sources/nested.h"
+#include "sources/numpy.h"
 #include "sources/tensor.h"
 
 namespace tde {
@@ -54,6 +55,14 @@ bool needs_aten(py::handle samples) {
     }
   }
   return false;
+}
+
+/// torch.stack keeps that layout, if every sample has it.
+bool may_be_channels_last(py::handle sample) {
+  ArrayView view;
+  return classify(sample).kind == Kind::NdArray && view_ndarray(sample, view) &&
+         (view.ndim() == 4 || view.ndim() == 5) && view.strides[1] == size_of(view.element.type) &&
+         view.strides[1] < view.strides.back();
 }
 
 class Collator {
@@ -128,7 +137,8 @@ class Collator {
     static Imported as_array("torch_dlpack_ext._C", "asarray");
     PyObject* for_tensors =
         PyDict_GetItem(handlers.get().ptr(), reinterpret_cast<PyObject*>(tensor_class()));
-    if (!watched_ && stock_tensors.get().ptr() == for_tensors && !needs_aten(samples)) {
+    if (!watched_ && stock_tensors.get().ptr() == for_tensors && !needs_aten(samples) &&
+        !may_be_channels_last(samples[py::int_(0)].cast<py::object>())) {
       return stack(samples, Style::Collate, std::nullopt);
     }
     py::list tensors;
@@ -227,7 +237,7 @@ class Collator {
     std::vector<py::tuple> samples;
     for (const py::handle sample : py::tuple(hold(batch))) {
       const auto number = std::ssize(samples);
-      if (PySequence_Check(sample.ptr()) == 0) {
+      if (PySequence_Check(sample.ptr()) == 0 && !is_tensor(sample)) {
         fail(PyExc_TypeError, "expected a sequence at ", where(number), ", but found ",
              type_name(sample));
       }

@@ -1,5 +1,6 @@
 #include "python/construct.h"
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/ops/empty.h>
 #include <c10/core/DefaultDtype.h>
 #include <c10/core/GradMode.h>
@@ -26,10 +27,13 @@ Request request_for(Constructor constructor, const Arguments& arguments) {
   } else if (constructor == Constructor::FromNumPy || arguments.copy == false) {
     request.copy = CopyMode::Never;
   }
+  if (constructor == Constructor::FromDLPack && request.device && request.device->is_cpu()) {
+    request.device = c10::kCPU;  // DLPack knows of one host, whatever the index.
+  }
   return request;
 }
 
-/// For symbolic numbers and storages, which are not arrays, and where versions of torch disagree.
+/// For symbolic numbers, storages and quantized dtypes, and where versions of torch disagree.
 py::object hand_over(Constructor constructor, py::handle data, const Arguments& arguments) {
   py::dict keywords;
   if (arguments.dtype) {
@@ -89,15 +93,28 @@ at::Tensor tensor_from_tensor(Constructor constructor, py::handle data, const Re
   return result;
 }
 
-/// The same memory with a version counter and inference status of its own, as DLPack would give.
+/// The same memory as DLPack would give it: with its own version counter and inference status, and
+/// with none of the storage around it.
 at::Tensor unrelated_alias(const at::Tensor& tensor) {
   if (!tensor.has_storage() || tensor.is_nested()) {
     return tensor;
   }
   at::Tensor alias = at::empty({0}, tensor.options());
   c10::TensorImpl& impl = *alias.unsafeGetTensorImpl();
-  impl.set_storage_keep_dtype(tensor.storage());
-  impl.set_sizes_and_strides(tensor.sizes(), tensor.strides(), tensor.storage_offset());
+  const size_t bytes =
+      at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize());
+  // Only the host's and CUDA's pointers are sure to be addresses.
+  if (bytes == tensor.storage().nbytes() || is_unprotected(tensor) ||
+      !(tensor.is_cpu() || tensor.is_cuda())) {
+    impl.set_storage_keep_dtype(tensor.storage());
+    impl.set_sizes_and_strides(tensor.sizes(), tensor.strides(), tensor.storage_offset());
+  } else {
+    c10::DataPtr part(
+        tensor.mutable_data_ptr(), new c10::Storage(tensor.storage()),
+        [](void* whole) { delete static_cast<c10::Storage*>(whole); }, tensor.device());
+    impl.set_storage_keep_dtype({c10::Storage::use_byte_size_t(), bytes, std::move(part)});
+    impl.set_sizes_and_strides(tensor.sizes(), tensor.strides());
+  }
   alias._set_neg(tensor.is_neg());
   return alias;
 }
@@ -187,9 +204,10 @@ at::Tensor from_anything(Constructor constructor, py::handle data, const Traits&
     }
   }
   const bool has_protocols = traits.kind == Kind::Other || traits.kind == Kind::Bytes;
-  Reading reading = has_protocols
-                        ? read(data, traits, is_asarray ? Manner::Natural : Manner::LikeTorch)
-                        : Reading{};
+  Reading reading =
+      has_protocols
+          ? read(data, traits, is_asarray ? Manner::Natural : like_torch(request.dtype.has_value()))
+          : Reading{};
   if (reading.view) {
     ArrayView& view = *reading.view;
     if (is_asarray && is_raw_bytes(data, view)) {
@@ -221,7 +239,10 @@ const char* name_of(Constructor constructor) {
 }
 
 py::object construct(Constructor constructor, py::handle data, const Arguments& arguments) {
-  const Traits traits = classify(data);
+  if (arguments.dtype && c10::isQIntType(*arguments.dtype)) {
+    return hand_over(constructor, data, arguments);
+  }
+  const Traits traits = classify_outermost(data);
   const Request request = request_for(constructor, arguments);
   if (!is_plain_eager() && (traits.kind != Kind::Tensor || constructor == Constructor::Tensor)) {
     warn_if_tracing(constructor == Constructor::Tensor ? "torch.tensor" : "torch.as_tensor");

@@ -74,6 +74,10 @@ std::optional<std::string> parse(Constructor constructor, PyObject* const* args,
         break;
       case kCopy:
         valid = parse_flag(value, true, arguments.copy);
+        if (!valid && constructor == Constructor::FromDLPack) {  // torch's takes any truth value.
+          arguments.copy = py::bool_(hold(value));
+          valid = true;
+        }
         break;
       case kRequiresGrad:
         valid = parse_flag(value, constructor == Constructor::AsArray, arguments.requires_grad);

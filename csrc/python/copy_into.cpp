@@ -37,7 +37,7 @@ void require_writable(const ArrayView& destination) {
 }
 
 ArrayView read_destination(py::handle object) {
-  const Traits traits = classify(object);
+  const Traits traits = classify_outermost(object);
   std::optional<ArrayView> view;
   if (traits.kind == Kind::NdArray || traits.kind == Kind::Other || traits.kind == Kind::Bytes) {
     view = read(object, traits, Manner::Natural).view;
@@ -77,6 +77,7 @@ class CheckedSource {
     });
     walker_.walk(Pass::Check);
     walker_.watch_arrays(nullptr);
+    overlaps_ = overlaps_ || walker_.met_lazy_sequence();
   }
 
   void write(const Block& destination) {

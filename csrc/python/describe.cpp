@@ -43,7 +43,7 @@ py::object describe_tensor(const at::Tensor& tensor) {
 }
 
 py::object describe(py::handle object) {
-  const Traits traits = classify(object);
+  const Traits traits = classify_outermost(object);
   if (traits.kind == Kind::Tensor) {
     return describe_tensor(unpack_tensor(object));
   }

@@ -16,10 +16,13 @@ bool is_numpy_dtype(py::handle dtype) {
 Reading read_column(py::handle column, const std::string& label, Refusal& refusal) {
   static PyObject* const dtype_name = intern("dtype");
   static Imported sparse_dtype("pandas", "SparseDtype");
+  static Imported categorical_dtype("pandas", "CategoricalDtype");
   static Imported missing("pandas", "NA");
   const py::object dtype = optional_attribute(column, dtype_name);
   int64_t nulls = 0;
-  if (dtype && !is_numpy_dtype(dtype) && !py::isinstance(dtype, sparse_dtype.get())) {
+  // What is missing from a sparse or categorical column is NaN, which is a value.
+  if (dtype && !is_numpy_dtype(dtype) && !py::isinstance(dtype, sparse_dtype.get()) &&
+      !py::isinstance(dtype, categorical_dtype.get())) {
     nulls = column.attr("isna")().attr("sum")().cast<int64_t>();
   }
   Reading reading = nulls == 0 ? read_array_method(column, refusal) : Reading{};

@@ -59,12 +59,14 @@ Kind kind_of(PyTypeObject* type) {
 }
 
 Library library_of(PyTypeObject* type) {
-  constexpr std::array<std::pair<std::string_view, Library>, 5> kPrefixes{{
+  constexpr std::array<std::pair<std::string_view, Library>, 7> kPrefixes{{
       {"pandas.", Library::Pandas},
       {"xarray.", Library::Xarray},
       {"jax.", Library::Jax},
       {"jaxlib.", Library::Jax},
       {"scipy.sparse.", Library::ScipySparse},
+      {"numpy.ma.", Library::NumPyMasked},
+      {"pyarrow.", Library::PyArrow},
   }};
   if (const std::string_view name = type->tp_name;
       name.starts_with("pyarrow.") && name.ends_with("ListArray")) {
@@ -114,10 +116,13 @@ const DLPackExchangeAPI* exchange_api_of(PyTypeObject* type) {
     const PyObject* found = _PyType_Lookup(type, attribute_of(static_cast<Offer>(offer)));
     traits.offers |= static_cast<unsigned>(found != nullptr && found != Py_None) << offer;
   }
-  traits.dynamic =
-      traits.library == Library::Unknown &&
-      (compat::has_instance_dict(type) || type->tp_getattro != PyObject_GenericGetAttr);
   traits.is_sequence = PySequence_Check(object.ptr()) != 0;
+  if (traits.library == Library::Unknown) {
+    const bool answers_itself = type->tp_getattro != PyObject_GenericGetAttr;
+    traits.forwards = traits.kind == Kind::Other && answers_itself && traits.is_sequence &&
+                      type->tp_as_sequence->sq_length != nullptr;
+    traits.dynamic = !traits.forwards && (answers_itself || compat::has_instance_dict(type));
+  }
   traits.exchange_api = exchange_api_of(type);
   if (const unsigned version = compat::type_version(type); version != 0) {
     cache.at(version % cache.size()) = {type, version, traits};
@@ -140,6 +145,21 @@ Traits classify(py::handle object) {
   const unsigned version = compat::type_version(type);
   const CacheEntry& entry = cache[version % cache.size()];
   return entry.type == type && entry.version == version ? entry.traits : examine(object);
+}
+
+Traits classify_outermost(py::handle object) {
+  Traits traits = classify(object);
+  if (traits.forwards) {
+    for (const Offer offer : {Offer::DLPack, Offer::CudaArrayInterface}) {
+      if (PyObject* found = PyObject_GetAttr(object.ptr(), attribute_of(offer))) {
+        traits.offers |= static_cast<unsigned>(!checked(found).is_none())
+                         << static_cast<unsigned>(offer);
+      } else {
+        Refusal().declined();
+      }
+    }
+  }
+  return traits;
 }
 
 ScalarType inferred_type(Kind kind) {

@@ -23,7 +23,16 @@ enum class Kind : uint8_t {
 };
 
 /// Libraries whose protocols need to be read with some knowledge of the library.
-enum class Library : uint8_t { Unknown, Pandas, Xarray, Jax, ScipySparse, PyArrowList };
+enum class Library : uint8_t {
+  Unknown,
+  Pandas,
+  Xarray,
+  Jax,
+  ScipySparse,
+  NumPyMasked,
+  PyArrow,
+  PyArrowList
+};
 
 enum class Offer : uint8_t {
   DLPack,
@@ -42,6 +51,9 @@ struct Traits {
   Library library = Library::Unknown;
   uint8_t offers = 0;    ///< One bit for each Offer that the type itself makes.
   bool dynamic = false;  ///< An instance may have attributes that its type lacks.
+  /// A sequence with __getattr__, whose answers may describe an array that it wraps and not its own
+  /// items. It is never `dynamic`.
+  bool forwards = false;
   bool is_sequence = false;
   ScalarType scalar_type = ScalarType::Undefined;  ///< Of a NumPy scalar, if torch has the type.
   const DLPackExchangeAPI* exchange_api = nullptr;
@@ -52,6 +64,9 @@ struct Traits {
 };
 
 Traits classify(py::handle object);
+
+/// For the outermost object, which torch asks for DLPack and the CUDA interface however it answers.
+Traits classify_outermost(py::handle object);
 
 /// Whether the object or its type has the attribute of `offer`. A property is not yet evaluated.
 inline bool offers(py::handle object, const Traits& traits, Offer offer) {

@@ -217,7 +217,7 @@ std::optional<ArrayView> read_dlpack(py::handle producer, const Traits& traits, 
   };
   std::optional<ArrayView> view = read();
   if (view && !view->read_only) {
-    view->read_only = traits.library == Library::Jax ||
+    view->read_only = traits.library == Library::Jax || traits.library == Library::PyArrow ||
                       (!view->dlpack_version &&
                        (traits.type_offers(Offer::ArrowArray) || has_read_only_buffer(producer)));
   }

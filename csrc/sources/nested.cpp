@@ -1,5 +1,6 @@
 #include "sources/nested.h"
 
+#include <ATen/ops/_unsafe_view.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 
@@ -16,6 +17,7 @@ namespace {
 at::Tensor fill_holes(const at::Tensor& written, const std::vector<Hole>& holes,
                       c10::Device device) {
   const ScalarType type = written.scalar_type();
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   std::vector<at::Tensor> pieces;
   int64_t done = 0;
   const auto take_written = [&](int64_t end) {
@@ -37,7 +39,8 @@ at::Tensor fill_holes(const at::Tensor& written, const std::vector<Hole>& holes,
     done = hole.first + tensor.sym_numel().guard_int(__FILE__, __LINE__);
   }
   take_written(written.numel());
-  at::Tensor result = at::cat(pieces).view(written.sizes());
+  // Not marked as a view, which autograd would restrict.
+  at::Tensor result = at::_unsafe_view(at::cat(pieces), written.sizes());
   if (is_plain_eager()) {
     finish_queued_work(result.device());
   }

@@ -124,10 +124,13 @@ void note_sequence_type(py::handle object, const Traits& traits, ArrayView& view
 }
 
 /// Whether a sequence whose array protocols failed can still be read item by item, as long doubles
-/// and decimals can.
-bool yields_numbers(py::handle object, const Traits& traits) {
+/// and decimals can, and records if there is a dtype for their fields.
+bool yields_numbers(py::handle object, const Traits& traits, bool takes_records) {
   if (traits.library == Library::Pandas) {
     return false;
+  }
+  if (!py::getattr(py::getattr(object, "dtype", py::none()), "names", py::none()).is_none()) {
+    return takes_records;
   }
   // A table's items are its columns, so only a flat Arrow array may be read this way.
   const bool is_arrow =
@@ -151,15 +154,18 @@ Reading read(py::handle object, const Traits& traits, Manner manner) {
   Refusal refusal;
   Reading reading = read_array(object, traits, refusal);
   if (reading.view) {
+    reading.view->read_only |=
+        traits.library == Library::PyArrow;  // Its buffers may claim otherwise.
     const bool torch_takes_it_whole = traits.type_offers(Offer::DLPack) ||
                                       reading.view->protocol == Protocol::DLPack ||
                                       reading.view->protocol == Protocol::CudaArrayInterface;
-    if (manner == Manner::LikeTorch && traits.is_sequence && !torch_takes_it_whole &&
+    if (manner != Manner::Natural && traits.is_sequence && !torch_takes_it_whole &&
         traits.library != Library::Xarray) {
       note_sequence_type(object, traits, *reading.view);
     }
   } else if (!reading.items) {
-    if (refusal.any() && !(traits.is_sequence && yields_numbers(object, traits))) {
+    if (refusal.any() && !(traits.is_sequence &&
+                           yields_numbers(object, traits, manner == Manner::LikeTorchGivenDtype))) {
       refusal.raise();
     }
     reading.items = traits.is_sequence ? hold(object) : py::object();

@@ -112,8 +112,12 @@ void Walker::visit(py::handle object, size_t depth, std::byte* out) {
     }
     case Kind::NdArray: {
       ArrayView view;
-      return view_ndarray(object, view) ? enqueue(object, view, traits.kind, depth, out)
-                                        : visit_foreign(object, traits, depth, out);
+      if (!view_ndarray(object, view)) {
+        return visit_foreign(object, traits, depth, out);
+      }
+      const bool heeds_mask = traits.library == Library::NumPyMasked && style_ != Style::Collate;
+      return heeds_mask ? visit_masked(object, view.element.type, depth, out)
+                        : enqueue(object, view, traits.kind, depth, out);
     }
     case Kind::Tensor:
       return visit_tensor(object, depth, out);
@@ -221,6 +225,8 @@ void Walker::visit_iterable(py::handle iterable, size_t depth, std::byte* out) {
     return;
   }
   const py::object iterator = checked(PyObject_GetIter(iterable.ptr()));
+  met_lazy_sequence_ |= !PyList_Check(iterable.ptr()) && !PyTuple_Check(iterable.ptr()) &&
+                        PyType_HasFeature(Py_TYPE(iterable.ptr()), Py_TPFLAGS_IMMUTABLETYPE) == 0;
   for (int64_t i = 0;; ++i) {
     const auto item = py::reinterpret_steal<py::object>(PyIter_Next(iterator.ptr()));
     if (PyErr_Occurred() != nullptr) {
@@ -260,7 +266,7 @@ void Walker::visit_number(py::handle number, Kind kind, size_t depth, std::byte*
 /// Neither an array nor a sequence: usable only with a dtype, as a number or as a row.
 void Walker::visit_unknown(py::handle object, size_t depth, std::byte* out) {
   const bool from_numpy = classify(object).kind == Kind::NumPyScalar;
-  if (from_numpy && !(dtype_given_ && is_long_double(object))) {
+  if (from_numpy && !(dtype_given_ && (style_ == Style::Construct || is_long_double(object)))) {
     fail(PyExc_TypeError, "torch has no dtype for the ", type_name(object), " at ", where(depth),
          "; convert it with .astype() first");
   }
@@ -270,7 +276,7 @@ void Walker::visit_unknown(py::handle object, size_t depth, std::byte* out) {
          ": expected a number, an array or a sequence");
   }
   if (style_ == Style::Construct && depth < shape_.size() &&
-      Py_TYPE(object.ptr())->tp_iter != nullptr) {
+      (Py_TYPE(object.ptr())->tp_iter != nullptr || PySequence_Check(object.ptr()) != 0)) {
     return visit_iterable(object, depth, out);
   }
   if (style_ == Style::Fill && PyNumber_Check(object.ptr()) == 0) {

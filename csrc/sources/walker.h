@@ -78,6 +78,8 @@ class Walker {
   [[nodiscard]] const Dims& shape() const { return shape_; }
   [[nodiscard]] ScalarType type() const { return type_; }
   [[nodiscard]] bool reads_back() const { return reads_back_; }
+  /// Whether a sequence's own Python code yielded items, which it may compute from any memory.
+  [[nodiscard]] bool met_lazy_sequence() const { return met_lazy_sequence_; }
   std::vector<Hole>& holes() { return holes_; }
 
  private:
@@ -114,6 +116,7 @@ class Walker {
 
   // walker_arrays.cpp
   void visit_tensor(py::handle object, size_t depth, std::byte* out);
+  void visit_masked(py::handle object, ScalarType own_type, size_t depth, std::byte* out);
   void visit_foreign(py::handle object, const Traits& traits, size_t depth, std::byte* out);
   Known& recall(py::handle object, const Traits& traits);
   bool admit(ArrayView& view, Kind kind, size_t depth);
@@ -135,6 +138,7 @@ class Walker {
   bool keeps_device_tensors_ = false;
   bool spares_capsules_ = false;
   bool reads_back_ = false;
+  bool met_lazy_sequence_ = false;
   std::function<void(const ArrayView&)> observe_;
 
   Pass pass_ = Pass::Infer;

@@ -25,7 +25,7 @@ Walker::Known& Walker::recall(py::handle object, const Traits& traits) {
     remember(object, {peek_capsule(object), {}});
   } else {
     remember(object, read(object, traits,
-                          style_ == Style::Construct ? Manner::LikeTorch : Manner::Natural));
+                          style_ == Style::Construct ? like_torch(dtype_given_) : Manner::Natural));
   }
   return known_.at(object.ptr());
 }
@@ -105,7 +105,7 @@ void Walker::visit_tensor(py::handle object, size_t depth, std::byte* out) {
       c10::isComplexType(type) && !c10::isComplexType(type_) && tensor.sym_numel() == 1) {
     return visit_unknown(object, depth, out);  // torch takes it if its imaginary part is zero.
   }
-  if (is_plain && !is_watched) {
+  if (is_plain && (!is_watched || is_faking())) {  // Among fake tensors, a real one is a constant.
     ArrayView view = view_tensor(tensor);
     return enqueue(object, view, Kind::Tensor, depth, out);
   }
@@ -126,6 +126,37 @@ void Walker::visit_tensor(py::handle object, size_t depth, std::byte* out) {
     admit(view, Kind::Tensor, depth);
   }
   holes_.push_back({(out - data_) / size_of(type_), hold(object)});
+}
+
+/// Inside a sequence a masked element is NaN, as in torch, which only some dtypes can hold.
+void Walker::visit_masked(py::handle object, ScalarType own_type, size_t depth, std::byte* out) {
+  static Imported count_masked("numpy.ma", "count_masked");
+  flush();
+  const auto masked = count_masked.get()(object).cast<int64_t>();
+  ArrayView values;
+  py::object array = hold(object);
+  if (masked > 0) {
+    note(own_type);
+    if (c10::isIntegralType(type_, /*includeBool=*/true)) {
+      if (!inferring_) {
+        fail(PyExc_TypeError, "cannot store the ", masked, " masked values at ", where(depth),
+             " as ", dtype_name(type_), "; call .filled() first, or ask for a floating dtype");
+      }
+      pass_ = Pass::Infer;  // A later item may yet widen the dtype.
+    }
+    if (pass_ != Pass::Infer) {
+      array = array.attr("astype")(c10::isComplexType(own_type) ? "c16" : "f8").attr("filled")(NAN);
+    }
+  }
+  // Viewed anew, as Python code has run.
+  if (classify(array).kind != Kind::NdArray || !view_ndarray(array, values)) {
+    fail(PyExc_TypeError, "expected an array of numbers from the ", type_name(object), " at ",
+         where(depth));
+  }
+  values.sequence_type = own_type;
+  if (admit(values, Kind::NdArray, depth)) {
+    transfer(values, target(depth, out), rounding_);
+  }
 }
 
 void Walker::visit_foreign(py::handle object, const Traits& traits, size_t depth, std::byte* out) {

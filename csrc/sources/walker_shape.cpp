@@ -108,6 +108,10 @@ std::optional<c10::Device> Walker::discover() {
         note(inferred_type(traits.kind));
         return std::nullopt;
       case Kind::NumPyScalar:
+        if (dtype_given_ && traits.is_sequence) {  // A record, which is a row of its fields.
+          item = first_item(item);
+          continue;
+        }
         note(traits.scalar_type == ScalarType::Undefined ? ScalarType::Bool : traits.scalar_type);
         return std::nullopt;
       case Kind::Symbolic:
