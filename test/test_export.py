@@ -10,32 +10,19 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
+from producers import IS_COPIED, READ_ONLY, DLManagedTensorVersioned, capsule_name
 
 import torch_dlpack_ext as tde
 
-READ_ONLY, IS_COPIED = 1, 2
-capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
 
-class Head(ctypes.Structure):
-    """The first fields of DLManagedTensorVersioned."""
-
-    _fields_ = (
-        ("major", ctypes.c_uint32),
-        ("minor", ctypes.c_uint32),
-        ("context", ctypes.c_void_p),
-        ("deleter", ctypes.c_void_p),
-        ("flags", ctypes.c_uint64),
-        ("data", ctypes.c_void_p),
-    )
-
-
 def head(producer, **keywords):
     capsule = producer.__dlpack__(max_version=(1, 0), **keywords)
-    return Head.from_buffer_copy(Head.from_address(capsule_pointer(capsule, b"dltensor_versioned")))
+    live = DLManagedTensorVersioned.from_address(capsule_pointer(capsule, b"dltensor_versioned"))
+    return DLManagedTensorVersioned.from_buffer_copy(live)
 
 
 def block():
@@ -228,7 +215,7 @@ def test_writable_export_never_reaches_a_read_only_source():
 def test_read_only_memory_is_never_offered_as_writable():
     source = np.frombuffer(bytes(3), "u1")
     found = head(tde.export(tde.from_numpy(source)))
-    assert found.flags & READ_ONLY or found.data != source.ctypes.data
+    assert found.flags & READ_ONLY or found.tensor.data != source.ctypes.data
 
 
 @pytest.mark.parametrize(
@@ -267,7 +254,7 @@ def test_jax_runs_a_jitted_function_on_the_export_and_hands_it_back(make):
     tensor = make()
     producer = tde.export(tensor, dtype=torch.int32, dim_order=(0, 1, 2))
     array = jnp.from_dlpack(producer)
-    assert array.unsafe_buffer_pointer() == head(producer).data
+    assert array.unsafe_buffer_pointer() == head(producer).tensor.data
     result = tde.from_dlpack(jax.jit(lambda x: x * 2 + 1)(array))
     assert (result.dtype, result.tolist()) == (torch.int32, (tensor * 2 + 1).tolist())
 
