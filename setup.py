@@ -40,7 +40,7 @@ def compile_flags(torch_folder: Path) -> list[str]:
         *("-std=c++20", "-fPIC", "-fno-plt", "-fvisibility=hidden", "-fno-strict-aliasing", "-DNDEBUG"),
         *(("-O1", "-g1", "-fno-omit-frame-pointer") if SANITIZE else ("-O3",)),
         # GCC raises the last but one falsely for c10::SmallVector, and clang does not know its name.
-        *("-Wall", "-Wextra", "-Wno-maybe-uninitialized", "-Wno-unknown-warning-option"),
+        *("-Wall", "-Wextra", "-Wno-psabi", "-Wno-maybe-uninitialized", "-Wno-unknown-warning-option"),
         f"-I{ROOT / 'csrc'}",
         f"-I{ROOT / 'csrc' / 'include'}",
         *(f"-isystem{folder}" for folder in headers),
