@@ -1,5 +1,6 @@
 """Unusual inputs on which the obvious bulk reading would differ from torch."""
 
+import array
 import io
 
 import ml_dtypes
@@ -155,3 +156,9 @@ def test_collate_takes_a_tensor_among_lists():
 def test_collate_keeps_channels_last_ndarrays_as_torch_does():
     batch = [np.arange(120.0).reshape(2, 3, 4, 5).transpose(0, 3, 1, 2)] * 2
     torch.testing.assert_close(tde.collate(batch), default_collate(batch), check_stride=True)
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_collate_stacks_the_float_arrays_that_torch_cannot_rebuild(size):
+    batch = tde.collate([array.array("d", [1, 2])] * size)
+    assert (batch.dtype, batch.tolist()) == (torch.float64, [[1, 2]] * size)

@@ -65,6 +65,16 @@ bool may_be_channels_last(py::handle sample) {
          view.strides[1] < view.strides.back();
 }
 
+/// Whether this Sequence is one that default_collate fails to take apart and rebuild.
+bool is_array_only(py::handle sample) {
+  static Imported array_class("array", "array");
+  if (PyMemoryView_Check(sample.ptr())) {
+    return PyMemoryView_GET_BUFFER(sample.ptr())->ndim != 1;
+  }
+  return py::isinstance(sample, array_class.get()) &&
+         py::str("fd").contains(sample.attr("typecode"));
+}
+
 class Collator {
  public:
   py::object collate(py::handle batch) {
@@ -86,9 +96,7 @@ class Collator {
     if (PyDict_CheckExact(first.ptr()) || is_abc(first, mapping)) {
       return collate_mappings(samples, first);
     }
-    const bool is_wide_view =
-        PyMemoryView_Check(first.ptr()) && PyMemoryView_GET_BUFFER(first.ptr())->ndim != 1;
-    if (is_abc(first, sequence) && !is_wide_view) {
+    if (is_abc(first, sequence) && !is_array_only(first)) {
       return collate_sequences(samples, first);
     }
     if (PyComplex_Check(first.ptr())) {

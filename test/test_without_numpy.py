@@ -1,0 +1,26 @@
+"""NumPy is optional: everything that takes no ndarray works where it cannot be imported."""
+
+import isolated
+
+PROGRAM = """
+import sys
+sys.modules["numpy"] = None
+import array, torch
+import torch_dlpack_ext as tde
+
+grid = torch.arange(4).reshape(2, 2)
+assert tde.tensor([grid, [range(2), (2, 3)]]).tolist() == [grid.tolist()] * 2
+assert tde.asarray(array.array("h", [1, 2])).dtype == torch.int16
+assert tde.from_dlpack(tde.export(grid, dtype=torch.int32, dim_order=(1, 0))).stride() == (1, 2)
+assert tde.collate([{"x": grid, "y": 1}] * 3)["x"].shape == (3, 2, 2)
+tde.copy_into(shorts := array.array("h", [0, 0]), grid[1])
+assert tde.describe(shorts).protocol == "buffer" and list(shorts) == [2, 3]
+try:
+    tde.from_numpy([1])
+except TypeError as error:
+    print(error)
+"""
+
+
+def test_package_works_without_numpy():
+    assert "expected np.ndarray" in isolated.output("-c", PROGRAM)
