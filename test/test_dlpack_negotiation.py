@@ -193,3 +193,10 @@ def test_a_device_id_that_would_wrap_is_refused(streams, device_id):
     with pytest.raises((BufferError, ValueError), match="device"):
         tde.from_dlpack(producer.capsule())
     assert producer.released
+
+
+def test_a_negative_stride_that_was_divided_as_unsigned_is_read_on_a_device_alone(streams):
+    fields = {"shape": (2,), "strides": (2**64 // 4 - 3,)}
+    assert tde.describe(Producer(device=(CUDA, 0), **fields)).strides == (-12,)
+    with pytest.raises(BufferError, match="strides"):
+        tde.describe(Producer(**fields))

@@ -9,6 +9,7 @@ import pytest
 import torch
 from PIL import Image
 from producers import HasArray, Legacy, Only
+from torch.utils.flop_counter import FlopCounterMode
 
 import torch_dlpack_ext as tde
 
@@ -215,6 +216,13 @@ def test_copy_into_checks_the_range_before_it_writes_to_the_device(device, value
     assert not destination.any()
 
 
+def test_copy_into_checks_the_range_of_a_device_tensor_under_a_mode():
+    destination = torch.zeros(2, dtype=torch.int32, device="cuda")
+    with FlopCounterMode(display=False), pytest.raises(OverflowError):
+        tde.copy_into(destination, torch.tensor([1, 2**40], device="cuda"))
+    assert not destination.any()
+
+
 def test_copy_into_handles_overlap_on_the_device():
     tensor = torch.arange(300 * 300, device="cuda").reshape(300, 300)
     expected = tensor.T.clone()
@@ -260,6 +268,9 @@ def test_export_makes_the_consumers_stream_wait(dtype):
     import cupy
 
     stream, consumer = torch.cuda.Stream(), cupy.cuda.Stream(non_blocking=True)
+    tde.export(torch.ones(1024, device="cuda"), dtype=dtype)  # Loading a kernel waits for the device.
     tensor = still_being_written(stream)
-    with torch.cuda.stream(stream), consumer:
-        assert cupy.from_dlpack(tde.export(tensor, dtype=dtype)).get().all()
+    with torch.cuda.stream(stream):
+        producer = tde.export(tensor, dtype=dtype)
+    with consumer:
+        assert cupy.from_dlpack(producer).get().all()

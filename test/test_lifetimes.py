@@ -452,3 +452,37 @@ def fail_to_allocate():
 @pytest.mark.unsanitized
 def test_failed_allocation_is_an_exception_that_releases_the_source():
     isolated.call(fail_to_allocate)
+
+
+@pytest.mark.parametrize("size", [0, 16])
+def test_shrunk_storage_is_refused(size):
+    tensor = torch.ones(1024)
+    producer = tde.export(tensor)
+    tensor.untyped_storage().resize_(size)
+    for convert in (lambda: np.from_dlpack(producer), lambda: tde.from_dlpack(tensor)):
+        with pytest.raises(RuntimeError, match="storage was resized"):
+            convert()
+
+
+def test_from_dlpack_of_a_tensor_of_implicit_zeros():
+    assert tde.from_dlpack(torch._efficientzerotensor(3), copy=True).tolist() == [0, 0, 0]
+
+
+def test_read_only_export_of_a_lazy_clone_stays_with_that_clone():
+    clone = torch._lazy_clone(original := torch.ones(4))
+    array = np.from_dlpack(tde.export(clone, read_only=True))
+    assert array.ctypes.data == clone.data_ptr() != original.data_ptr()
+
+
+def transpose_on_a_small_stack():
+    source, results = np.arange(600 * 700.0).reshape(600, 700).T, []
+    threading.stack_size(80 << 10)
+    thread = threading.Thread(target=lambda: results.append(tde.tensor([source])))
+    thread.start()
+    thread.join()
+    assert np.array_equal(results[0][0].numpy(), source)
+
+
+@pytest.mark.unsanitized
+def test_copy_fits_a_small_thread_stack():
+    isolated.call(transpose_on_a_small_stack)

@@ -348,7 +348,22 @@ def test_fullgraph_stacks_tensors_as_eager_does(body):
     torch.testing.assert_close(compiled(body, fullgraph=True)(x), body(x), rtol=0, atol=0)
 
 
+def test_compiled_stack_is_row_major():
+    x = torch.ones(2, 2, 2, 2).to(memory_format=torch.channels_last)
+    assert compiled(lambda x: tde.tensor([x, x]), fullgraph=True)(x).is_contiguous()
+
+
+def test_compiled_is_device_type_follows_a_subclass():
+    class OnCuda(torch.Tensor):
+        is_cuda = property(lambda self: True)
+
+    function = compiled(lambda x, t: x + int(tde.is_device_type(t, "cuda")))
+    assert function(torch.zeros(()), torch.ones(1).as_subclass(OnCuda)) == 1
+
+
 def test_compiled_narrowing_checks_its_values():
+    with pytest.raises(RuntimeError, match="overflow"):
+        compiled(lambda x: tde.tensor([x, x], dtype=torch.uint64), fullgraph=True)(torch.tensor([-1, 2]))
     with pytest.raises(RuntimeError, match="overflow"):
         compiled(LISTS_OF_TENSORS["narrowed"], fullgraph=True)(torch.tensor([5.0, 128.0]))
 

@@ -56,6 +56,16 @@ def test_masked_element_is_nan_to_copy_into_and_in_a_complex_result():
     assert tde.tensor([masked("c8")]).isnan().tolist() == [[False, True, False]]
 
 
+def test_masked_array_of_objects_keeps_its_mask_inside_a_list():
+    assert_as_in_torch("tensor", [masked(object)], dtype=torch.float32)
+
+
+def test_copy_into_sees_masked_rows_overlap_the_destination():
+    grid = np.array([[1.0, 2], [3, 4]])
+    tde.copy_into(grid, [np.ma.array(row, mask=[0, 1]) for row in grid[::-1]])
+    assert np.array_equal(grid, [[3, np.nan], [1, np.nan]], equal_nan=True)
+
+
 class Subset:
     """Some items of `whole`, to which it leaves every other attribute."""
 

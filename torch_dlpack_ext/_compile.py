@@ -11,6 +11,7 @@ import torch
 import torch._dynamo
 
 from . import _C
+from ._device_types import TYPES_WITH_PROPERTY
 
 _NUMBERS = (bool, int, float, complex, torch.SymInt, torch.SymFloat, torch.SymBool)
 _numpy = sys.modules.get("numpy")  # dynamo has loaded it, if it is installed.
@@ -42,8 +43,9 @@ def _stored_as(row: torch.Tensor, dtype: torch.dtype) -> torch.Tensor | None:
         return None
     if dtype != row.dtype and dtype != torch.bool and not (dtype.is_floating_point or dtype.is_complex):
         limits, values = torch.iinfo(dtype), row.double()
-        # torch wraps a negative integer into an unsigned dtype, if its magnitude fits.
-        lowest = limits.min if limits.min or row.is_floating_point() else -limits.max
+        # torch wraps a negative integer into a narrow unsigned dtype, if its magnitude fits.
+        wraps = limits.min == 0 and dtype != torch.uint64 and not row.is_floating_point()
+        lowest = -limits.max if wraps else limits.min
         fits = (values >= float(lowest)) & (values < limits.max + 1.0)
         torch._assert_async(fits.all(), "a value cannot be stored in the dtype without overflow")
     return row.to(dtype)
@@ -61,7 +63,7 @@ def _stacked(data: Any, dtype: torch.dtype | None) -> Any:
     rows = [_stacked(item, dtype) for item in data]
     if any(row is None for row in rows) or any(row.shape != rows[0].shape for row in rows):
         return None
-    return torch.stack(rows)
+    return torch.stack(rows).contiguous()
 
 
 def _traceable(data: Any, dtype: Any) -> Any:
@@ -108,6 +110,8 @@ def _from_numpy(ndarray: Any, /) -> torch.Tensor:
 
 
 def _is_device_type(tensor: torch.Tensor, name: str) -> bool:
+    if type(tensor) is not torch.Tensor and name in TYPES_WITH_PROPERTY:
+        return bool(getattr(tensor, "is_" + name))
     return tensor.device.type == name
 
 

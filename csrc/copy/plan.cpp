@@ -2,6 +2,8 @@
 
 #include <c10/util/accumulate.h>
 
+#include <memory>
+
 #include "copy/avx2.h"
 
 namespace tde::copy {
@@ -111,7 +113,12 @@ void Plan::stream_out([[maybe_unused]] std::byte* to, [[maybe_unused]] const std
 void Plan::run_wide_transpose(std::byte* to, const std::byte* from, int64_t first,
                               int64_t last) const {
   constexpr int64_t kColumnsAhead = 4;
-  alignas(kCacheLine) std::array<std::byte, kStagingBytes> staged;
+  struct alignas(kCacheLine) Staging {
+    std::array<std::byte, kStagingBytes> bytes;
+  };
+  // Too much for a small thread's stack.
+  const auto staging = std::make_unique_for_overwrite<Staging>();
+  auto& staged = staging->bytes;
   const int64_t step = tiling_.from().column;
   tiling_.for_each(first, last, [&](int64_t to_offset, int64_t from_offset, Extent extent) {
     for (int64_t column = 0; column < extent.columns; ++column) {

@@ -39,6 +39,18 @@ Span span_of(const Block& block) {
   return span;
 }
 
+Dims make_strides_positive(Block& block) {
+  Dims reversed;
+  block.data += span_of(block).low;
+  for (int64_t d = 0; d < block.ndim(); ++d) {
+    if (block.strides[d] < 0) {
+      block.strides[d] = -block.strides[d];
+      reversed.push_back(d);
+    }
+  }
+  return reversed;
+}
+
 void validate_ndim(int64_t ndim, Protocol protocol) {
   if (ndim < 0 || ndim > kMaxDims) {
     malformed(protocol, "expected ndim from 0 to ", kMaxDims, " dimensions, but found ", ndim);

@@ -80,6 +80,9 @@ struct Span {
 
 Span span_of(const Block& block);
 
+/// Reverses each dimension whose stride is negative, and returns those dimensions.
+Dims make_strides_positive(Block& block);
+
 /// Raises ValueError unless `ndim` is possible. Call it before reading that many extents.
 void validate_ndim(int64_t ndim, Protocol protocol);
 

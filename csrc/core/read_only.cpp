@@ -48,6 +48,16 @@ c10::StorageImpl& attach(const at::Tensor& tensor, Owner owner, bool copies_on_w
   return storage;
 }
 
+const Holder* holder_of(const at::Tensor& tensor) {
+  if (!tensor.has_storage()) {
+    return nullptr;
+  }
+  return tensor.storage()
+      .unsafeGetStorageImpl()
+      ->_mutable_data_ptr_no_checks()
+      .cast_context<Holder>(delete_holder);
+}
+
 }  // namespace
 
 void copy_on_first_write(const at::Tensor& tensor, Owner owner) {
@@ -58,13 +68,12 @@ void mark_unprotected(const at::Tensor& tensor, Owner owner) {
   attach(tensor, std::move(owner), false);
 }
 
+bool holds_read_only_source(const at::Tensor& tensor) {
+  return holder_of(tensor) != nullptr;
+}
+
 bool is_unprotected(const at::Tensor& tensor) {
-  if (!tensor.has_storage()) {
-    return false;
-  }
-  const auto* holder =
-      tensor.storage().unsafeGetStorageImpl()->_mutable_data_ptr_no_checks().cast_context<Holder>(
-          delete_holder);
+  const Holder* holder = holder_of(tensor);
   return holder != nullptr && !holder->copies_on_write;
 }
 

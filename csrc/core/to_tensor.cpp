@@ -52,14 +52,7 @@ at::Tensor repair_on_device(ArrayView&& view) {
   const Dims shape = view.shape;
   const int64_t parts = c10::isComplexType(element.type) ? 2 : 1;
   const int64_t part_size = size_of(element.type) / parts;
-  Dims flipped;
-  view.data += span_of(view).low;
-  for (int64_t d = 0; d < view.ndim(); ++d) {
-    if (view.strides[d] < 0) {
-      view.strides[d] = -view.strides[d];
-      flipped.push_back(d);
-    }
-  }
+  Dims flipped = make_strides_positive(view);
   view.shape.append({parts, part_size});
   view.strides.append({part_size, 1});
   view.element = {ScalarType::Byte};

@@ -96,9 +96,10 @@ at::Tensor tensor_from_tensor(Constructor constructor, py::handle data, const Re
 /// The same memory as DLPack would give it: with its own version counter and inference status, and
 /// with none of the storage around it.
 at::Tensor unrelated_alias(const at::Tensor& tensor) {
-  if (!tensor.has_storage() || tensor.is_nested()) {
+  if (!tensor.has_storage() || tensor.is_nested() || tensor._is_zerotensor()) {
     return tensor;
   }
+  require_storage(tensor);
   at::Tensor alias = at::empty({0}, tensor.options());
   c10::TensorImpl& impl = *alias.unsafeGetTensorImpl();
   const size_t bytes =

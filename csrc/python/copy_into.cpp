@@ -194,7 +194,8 @@ bool records_history(const at::Tensor& tensor) {
   return (c10::GradMode::is_enabled() && tensor.requires_grad()) || tensor._fw_grad(0).defined();
 }
 
-void copy_into_tensor(py::handle destination, py::handle source) {
+/// `reversed` lists the dimensions along which a device `destination` is to be written backwards.
+void copy_into_tensor(py::handle destination, py::handle source, IntArrayRef reversed = {}) {
   Origin origin = read_source(source);
   const at::Tensor tensor = unpack_tensor(destination);
   if (is_exact_tensor(destination) && is_plain_memory(tensor) && is_plain_eager() &&
@@ -222,7 +223,8 @@ void copy_into_tensor(py::handle destination, py::handle source) {
   }
   const bool is_foreign = origin.is_foreign;
   const py::object values = as_checked_tensor(source, std::move(origin), tensor);
-  destination.attr("copy_")(values);
+  destination.attr("copy_")(reversed.empty() ? values
+                                             : wrap_tensor(unpack_tensor(values).flip(reversed)));
   if (is_foreign && is_plain_eager()) {
     finish_queued_work(unpack_tensor(values).device());
   }
@@ -240,12 +242,13 @@ void copy_into(py::handle destination, py::handle source) {
   if (view.on_host()) {
     return check_on_host(source, read_source(source), view).write(view);
   }
+  const Dims reversed = make_strides_positive(view);
   if (const char* obstacle = layout_obstacle(view)) {
     fail(PyExc_ValueError, "cannot write to this device array: ", obstacle);
   }
   const at::Tensor tensor = share(std::move(view));
   const c10::NoGradGuard no_grad;
-  copy_into_tensor(wrap_tensor(tensor), source);
+  copy_into_tensor(wrap_tensor(tensor), source, reversed);
   finish_queued_work(tensor.device());  // Its owner reads it on a stream of its own.
 }
 

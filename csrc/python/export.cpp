@@ -71,8 +71,11 @@ ManagedTensor describe_host_tensor(const at::Tensor& tensor, bool versioned, boo
     Dims shape;
     Dims strides;
   };
-  // A const pointer leaves a tensor that copies on its first write as it is.
-  void* data = block_of(tensor, /*for_writing=*/!read_only).data;
+  // A const pointer leaves a tensor that copies on its first write as it is. torch's own lazy
+  // clones
+  // must copy now, as they would later let go of the memory that the consumer has.
+  void* data =
+      block_of(tensor, /*for_writing=*/!(read_only && holds_read_only_source(tensor))).data;
   const DLDataType dtype = dlpack_type(tensor.scalar_type());
   auto* context = new Context{tensor.storage(), Dims(tensor.sizes()), Dims(tensor.strides())};
   const DLTensor described{data,  {kDLCPU, 0},           static_cast<int32_t>(tensor.dim()),
@@ -105,6 +108,7 @@ class Export {
   [[nodiscard]] py::object capsule(const py::object& stream, std::optional<Pair> max_version,
                                    std::optional<Pair> wanted, std::optional<bool> copy) const {
     const Unwatched unwatched;
+    require_storage(tensor_);
     const bool versioned = max_version && max_version->first >= 1;
     const bool moves = wanted && *wanted != device();
     if (moves && (*wanted != Pair{kDLCPU, 0} || copy == false)) {
@@ -215,9 +219,7 @@ py::object export_tensor(py::handle object, py::handle dtype,
     fail(PyExc_BufferError, "cannot export this tensor without a copy: ", obstacle);
   }
   if (obstacle == nullptr && copy != true) {
-    if (tensor.is_cpu()) {
-      view_tensor(tensor);  // Raises if its storage has been freed.
-    }
+    require_storage(tensor);
     // An alias, so that later changes to the tensor's shape do not reach the export.
     at::Tensor alias = tensor.detach();
     return py::cast(Export(strides ? alias.as_strided(alias.sizes(), *strides) : alias,

@@ -9,7 +9,8 @@
 namespace tde {
 namespace {
 
-/// A one-element bool tensor: whether every value is in `range`.
+/// A one-element bool tensor: whether every value is in `range`. It is on the host, as a failed
+/// assertion on a device would leave that device unusable.
 at::Tensor all_inside(const at::Tensor& values, const copy::Range& range) {
   if (values.is_floating_point()) {
     // Rounding the bounds to a narrower type could move them, so the extremes are widened instead.
@@ -26,9 +27,10 @@ at::Tensor all_inside(const at::Tensor& values, const copy::Range& range) {
   const at::Tensor wide = is_unsigned ? values.to(c10::kLong) : values;
   const auto highest = static_cast<int64_t>(std::min<uint64_t>(range.highest, INT64_MAX));
   return wide.min()
+      .to(c10::kCPU)
       .to(c10::kLong)
       .ge(is_unsigned ? 0 : range.lowest)
-      .logical_and(wide.max().to(c10::kLong).le(highest));
+      .logical_and(wide.max().to(c10::kCPU).to(c10::kLong).le(highest));
 }
 
 }  // namespace
@@ -43,11 +45,16 @@ void require_tensor_fits(py::handle object, ScalarType to, Locator locate) {
     return;
   }
   const bool is_plain = is_plain_memory(tensor);
-  if (!is_plain && !is_plain_eager()) {
+  const bool is_device_memory = !tensor.is_cpu() && tensor.has_storage() &&
+                                !tensor.key_set().has_any(c10::python_ks) &&
+                                !tensor.key_set().has_any(c10::functorch_transforms_ks) &&
+                                !tensor.key_set().has(c10::DispatchKey::Functionalize);
+  if (!is_plain && !is_device_memory && !is_plain_eager()) {
     at::_assert_async(all_inside(tensor.detach(), range_for(to, Fit::Exact)),
                       "a value does not fit " + dtype_name(to));
     return;
   }
+  const Unwatched unwatched;
   if (!tensor.is_cpu() && all_inside(tensor.detach(), range_for(to, Fit::Exact)).item<bool>()) {
     return;
   }

@@ -78,6 +78,15 @@ void pair_float4(ArrayView& view, const torch_dlpack_ext::ManagedTensor& managed
   }
 }
 
+/// CuPy divides a negative byte stride by the element size as an unsigned number. Multiplying
+/// back then wraps round to that byte stride, which validate() goes on to check.
+bool is_wrapped_negative(const ArrayView& view, int64_t stride, int64_t size) {
+  uint64_t bytes = 0;
+  return !view.on_host() && stride > 0 &&
+         !__builtin_mul_overflow(static_cast<uint64_t>(stride), static_cast<uint64_t>(size),
+                                 &bytes);
+}
+
 }  // namespace
 
 DLDeviceType memory_type(int64_t device_type) {
@@ -123,7 +132,8 @@ ArrayView view_descriptor(const torch_dlpack_ext::ManagedTensor& managed) {
   for (int d = 0; d < tensor.ndim; ++d) {
     view.shape.push_back(tensor.shape[d]);
     if (tensor.strides != nullptr &&
-        __builtin_mul_overflow(tensor.strides[d], size, &view.strides.emplace_back())) {
+        __builtin_mul_overflow(tensor.strides[d], size, &view.strides.emplace_back()) &&
+        !is_wrapped_negative(view, tensor.strides[d], size)) {
       refuse("strides[", d, "] of ", tensor.strides[d], " overflows");
     }
   }

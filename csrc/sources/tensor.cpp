@@ -1,5 +1,6 @@
 #include "sources/tensor.h"
 
+#include <ATen/EmptyTensor.h>
 #include <c10/core/GradMode.h>
 
 #include <span>
@@ -19,17 +20,21 @@ bool is_plain_memory(const at::Tensor& tensor) {
          !(tensor.is_neg() && c10::isIntegralType(tensor.scalar_type(), /*includeBool=*/true));
 }
 
+void require_storage(const at::Tensor& tensor) {
+  const size_t needed = at::detail::computeStorageNbytes(
+      tensor.sizes(), tensor.strides(), tensor.itemsize(), tensor.storage_offset());
+  if (tensor.storage().nbytes() < needed) {
+    fail(PyExc_RuntimeError, "the tensor needs ", needed, " bytes, but its storage was resized to ",
+         tensor.storage().nbytes());
+  }
+}
+
 ArrayView view_tensor(const at::Tensor& tensor, bool for_writing) {
+  require_storage(tensor);
   ArrayView view;
   static_cast<Block&>(view) = block_of(tensor, for_writing);
-  const c10::Storage& storage = tensor.storage();
-  const int64_t needed = tensor.storage_offset() * tensor.element_size() + span_of(view).high;
-  if (!view.empty() && std::cmp_less(storage.nbytes(), needed)) {
-    fail(PyExc_RuntimeError, "the tensor needs ", needed, " bytes, but its storage was resized to ",
-         storage.nbytes());
-  }
   view.read_only = is_unprotected(tensor);
-  view.owner = Owner(c10::Storage(storage).unsafeReleaseStorageImpl(), [](void* held) {
+  view.owner = Owner(c10::Storage(tensor.storage()).unsafeReleaseStorageImpl(), [](void* held) {
     c10::intrusive_ptr<c10::StorageImpl>::reclaim(static_cast<c10::StorageImpl*>(held));
   });
   return view;

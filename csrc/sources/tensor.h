@@ -11,6 +11,9 @@ namespace tde {
 /// on a device, wrapped by a transform or run by __torch_dispatch__.
 bool is_plain_memory(const at::Tensor& tensor);
 
+/// Raises if a strided tensor's storage has been shrunk or freed under it.
+void require_storage(const at::Tensor& tensor);
+
 /// Needs is_plain_memory().
 ArrayView view_tensor(const at::Tensor& tensor, bool for_writing = false);
 

@@ -111,13 +111,12 @@ void Walker::visit(py::handle object, size_t depth, std::byte* out) {
       return enqueue(object, view, traits.kind, depth, out);
     }
     case Kind::NdArray: {
-      ArrayView view;
-      if (!view_ndarray(object, view)) {
-        return visit_foreign(object, traits, depth, out);
+      if (traits.library == Library::NumPyMasked && style_ != Style::Collate && depth > 0) {
+        return visit_masked(object, traits, depth, out);
       }
-      const bool heeds_mask = traits.library == Library::NumPyMasked && style_ != Style::Collate;
-      return heeds_mask ? visit_masked(object, view.element.type, depth, out)
-                        : enqueue(object, view, traits.kind, depth, out);
+      ArrayView view;
+      return view_ndarray(object, view) ? enqueue(object, view, traits.kind, depth, out)
+                                        : visit_foreign(object, traits, depth, out);
     }
     case Kind::Tensor:
       return visit_tensor(object, depth, out);

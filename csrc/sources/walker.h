@@ -116,7 +116,7 @@ class Walker {
 
   // walker_arrays.cpp
   void visit_tensor(py::handle object, size_t depth, std::byte* out);
-  void visit_masked(py::handle object, ScalarType own_type, size_t depth, std::byte* out);
+  void visit_masked(py::handle object, const Traits& traits, size_t depth, std::byte* out);
   void visit_foreign(py::handle object, const Traits& traits, size_t depth, std::byte* out);
   Known& recall(py::handle object, const Traits& traits);
   bool admit(ArrayView& view, Kind kind, size_t depth);

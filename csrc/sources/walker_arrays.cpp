@@ -129,13 +129,20 @@ void Walker::visit_tensor(py::handle object, size_t depth, std::byte* out) {
 }
 
 /// Inside a sequence a masked element is NaN, as in torch, which only some dtypes can hold.
-void Walker::visit_masked(py::handle object, ScalarType own_type, size_t depth, std::byte* out) {
+void Walker::visit_masked(py::handle object, const Traits& traits, size_t depth, std::byte* out) {
   static Imported count_masked("numpy.ma", "count_masked");
   flush();
   const auto masked = count_masked.get()(object).cast<int64_t>();
-  ArrayView values;
-  py::object array = hold(object);
+  ArrayView view;
+  const bool is_numeric = view_ndarray(object, view);
+  if (masked == 0 && !is_numeric) {
+    return visit_foreign(object, traits, depth, out);
+  }
   if (masked > 0) {
+    const ScalarType own_type = is_numeric ? view.element.type : inferred_type(Kind::Float);
+    if (observe_ && is_numeric) {
+      observe_(view);
+    }
     note(own_type);
     if (c10::isIntegralType(type_, /*includeBool=*/true)) {
       if (!inferring_) {
@@ -144,18 +151,17 @@ void Walker::visit_masked(py::handle object, ScalarType own_type, size_t depth, 
       }
       pass_ = Pass::Infer;  // A later item may yet widen the dtype.
     }
-    if (pass_ != Pass::Infer) {
-      array = array.attr("astype")(c10::isComplexType(own_type) ? "c16" : "f8").attr("filled")(NAN);
+    const py::object filled =
+        object.attr("astype")(c10::isComplexType(own_type) ? "c16" : "f8").attr("filled")(NAN);
+    view = ArrayView();
+    if (classify(filled).kind != Kind::NdArray || !view_ndarray(filled, view)) {
+      fail(PyExc_TypeError, "expected an array of numbers from the ", type_name(object), " at ",
+           where(depth));
     }
+    view.sequence_type = own_type;
   }
-  // Viewed anew, as Python code has run.
-  if (classify(array).kind != Kind::NdArray || !view_ndarray(array, values)) {
-    fail(PyExc_TypeError, "expected an array of numbers from the ", type_name(object), " at ",
-         where(depth));
-  }
-  values.sequence_type = own_type;
-  if (admit(values, Kind::NdArray, depth)) {
-    transfer(values, target(depth, out), rounding_);
+  if (admit(view, Kind::NdArray, depth)) {
+    transfer(view, target(depth, out), rounding_);
   }
 }
 
