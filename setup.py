@@ -20,16 +20,8 @@ import ninja_build  # noqa: E402
 PACKAGE = "torch_dlpack_ext"
 OLDEST_TORCH = (2, 10)
 SANITIZE = os.environ.get("TORCH_DLPACK_EXT_SANITIZE") == "1"
-
-
-def shared_flags() -> list[str]:
-    """For both compiling and linking."""
-    flags = ["-fsanitize=address,undefined", "-fno-sanitize=vptr", "-fno-sanitize-recover=all"] * SANITIZE
-    # at::parallel_for is inline OpenMP code.
-    if ninja_build.has_openmp():
-        return [*flags, "-fopenmp"]
-    print("warning: the compiler has no OpenMP, so copies will use one thread", file=sys.stderr)
-    return flags
+# For both compiling and linking.
+SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize=vptr", "-fno-sanitize-recover=all"]
 
 
 def compile_flags(torch_folder: Path) -> list[str]:
@@ -58,11 +50,10 @@ def native_build() -> dict[str, Any]:
 
     class Build(build_ext):
         def build_extension(self, ext: Extension) -> None:
-            ext.extra_link_args = shared_flags()
             ext.depends = ext.extra_objects = ninja_build.compile_objects(
                 ROOT / "csrc",
                 Path(self.build_temp).resolve(),
-                compile_flags(torch_folder) + ext.extra_link_args,
+                compile_flags(torch_folder) + SANITIZERS * SANITIZE,
             )
             super().build_extension(ext)
 
@@ -78,6 +69,7 @@ def native_build() -> dict[str, Any]:
         f"{PACKAGE}._C",
         sources=[],  # ninja_build compiles them.
         language="c++",
+        extra_link_args=SANITIZERS * SANITIZE,
         library_dirs=[str(torch_folder / "lib")],
         libraries=["c10", "torch_cpu", "torch_python"],
     )

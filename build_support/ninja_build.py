@@ -8,12 +8,6 @@ from pathlib import Path
 COMPILER = shlex.split(os.environ.get("CXX", "c++"))
 
 
-def has_openmp() -> bool:
-    command = [*COMPILER, "-fopenmp", "-x", "c++", "-", "-o", os.devnull]
-    probe = subprocess.run(command, input=b"#include <omp.h>\nint main() {}", capture_output=True)
-    return probe.returncode == 0
-
-
 def _write_if_changed(path: Path, text: str) -> None:
     if not path.exists() or path.read_text() != text:
         path.write_text(text)

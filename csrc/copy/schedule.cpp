@@ -1,10 +1,13 @@
 #include "copy/schedule.h"
 
-#include <ATen/Parallel.h>
+#include <c10/util/Exception.h>
 #include <dlfcn.h>
 #include <pthread.h>
+#include <torch/csrc/stable/c/shim.h>
 
 #include <algorithm>
+#include <atomic>
+#include <exception>
 #include <utility>
 
 namespace tde::copy {
@@ -39,6 +42,33 @@ void dismiss_threads() {
 [[maybe_unused]] const int fork_handler =
     pthread_atfork(dismiss_threads, nullptr, [] { in_forked_child = true; });
 
+/// at::parallel_for as compiled into torch. The inline one would run on our compiler's OpenMP
+/// runtime, which need not be torch's.
+void spread(int64_t first, int64_t last, int64_t grain,
+            c10::function_ref<void(int64_t, int64_t)> work) {
+  struct Job {
+    decltype(work) run;
+    std::atomic<bool> failed;
+    std::exception_ptr error;
+  } job{work, false, nullptr};
+  const auto run_part = [](int64_t begin, int64_t end, void* context) {
+    Job& shared = *static_cast<Job*>(context);
+    try {
+      shared.run(begin, end);
+    } catch (const std::exception&) {  // The C interface would drop its type and message.
+      if (!shared.failed.exchange(true)) {
+        shared.error = std::current_exception();
+      }
+    }
+  };
+  started_threads = true;
+  TORCH_CHECK(torch_parallel_for(first, last, grain, run_part, &job) == AOTI_TORCH_SUCCESS,
+              "torch's thread pool failed to run a copy");
+  if (job.error) {
+    std::rethrow_exception(job.error);
+  }
+}
+
 }  // namespace
 
 bool may_use_threads() {
@@ -60,8 +90,7 @@ void schedule(int64_t units, int64_t traffic, Runner runner,
       if (in_forked_child) {
         work(first, last);
       } else {
-        started_threads = true;
-        at::parallel_for(first, last, grain, work);
+        spread(first, last, grain, work);
       }
     };
     if (runner != nullptr) {
