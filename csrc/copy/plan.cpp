@@ -13,8 +13,8 @@ constexpr int64_t kTileBytes = int64_t{16} << 10;
 /// Rows shorter than this are packed together first, so that one kernel call converts many.
 constexpr int64_t kShortRow = 16;
 
-/// A target this large would not stay in the caches for its next reader anyway.
-constexpr int64_t kStreamedBytes = int64_t{16} << 20;
+/// A transpose that moves this much would not leave its target in the caches anyway.
+constexpr int64_t kStreamedTraffic = int64_t{32} << 20;
 /// Shorter runs hold too few whole lines to gain from streaming.
 constexpr int64_t kStreamedRun = 4 * kCacheLine;
 
@@ -41,8 +41,8 @@ Plan::Plan(IntArrayRef shape, const Target& to, const Source& from, Rounding rou
   gathers_ = needs_buffer(tiling_.from(), from_size_);
   scatters_ = needs_buffer(tiling_.to(), to_size_);
   if (tiling_.is_wide_transpose()) {
-    streams_ = use_avx2() && c10::multiply_integers(shape) * to_size_ >= kStreamedBytes &&
-               tile.columns * to_size_ >= kStreamedRun;
+    streams_ =
+        use_avx2() && traffic_ >= kStreamedTraffic && tile.columns * to_size_ >= kStreamedRun;
     const Steps steps = streams_ ? Steps{tile.columns * to_size_, to_size_} : tiling_.to();
     out_ = Mover(to_size_, tile, steps, {to_size_, tiling_.staging_pitch()});
     return;
