@@ -126,7 +126,7 @@ TDE_AVX2 inline void transpose_strips(const Mover& mover, std::byte* to, const s
     const int64_t row = std::min(next_row, extent.rows - rows);
     for (int64_t next_column = 0; next_column < extent.columns; next_column += columns) {
       const int64_t column = std::min(next_column, extent.columns - columns);
-      if (next_column * Size % 64 == 0 &&
+      if (next_column * Size % kCacheLine == 0 &&
           row + 2 * rows <= extent.rows) {  // The next strip's lines.
         for (int64_t i = rows; i < 2 * rows; ++i) {
           __builtin_prefetch(to + (row + i) * to_row + column * Size, 1);
@@ -231,10 +231,9 @@ TDE_AVX2 void copy_bytes(std::byte* to, const std::byte* from, int64_t count) {
 }
 
 TDE_AVX2 void stream(std::byte* to, const std::byte* from, int64_t bytes) {
-  constexpr int64_t kLine = 64;
-  int64_t i = std::min(bytes, static_cast<int64_t>(-reinterpret_cast<uintptr_t>(to) % kLine));
+  int64_t i = std::min(bytes, static_cast<int64_t>(-reinterpret_cast<uintptr_t>(to) % kCacheLine));
   std::memcpy(to, from, i);
-  for (; i + kLine <= bytes; i += kLine) {
+  for (; i + kCacheLine <= bytes; i += kCacheLine) {
     _mm256_stream_si256(reinterpret_cast<__m256i*>(to + i), load256(from + i));
     _mm256_stream_si256(reinterpret_cast<__m256i*>(to + i + 32), load256(from + i + 32));
   }

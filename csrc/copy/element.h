@@ -5,6 +5,7 @@
 #include <c10/util/ArrayRef.h>
 #include <c10/util/SmallVector.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -51,6 +52,10 @@ struct Target {
   IntArrayRef strides;
   ScalarType type;
 };
+
+inline bool is_empty(IntArrayRef shape) {
+  return std::find(shape.begin(), shape.end(), 0) != shape.end();
+}
 
 inline int64_t size_of(ScalarType type) {
   return static_cast<int64_t>(c10::elementSize(type));

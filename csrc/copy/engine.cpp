@@ -7,10 +7,6 @@
 namespace tde::copy {
 namespace {
 
-bool is_empty(IntArrayRef shape) {
-  return std::find(shape.begin(), shape.end(), 0) != shape.end();
-}
-
 /// The element count if both sides are one row-major run, and else -1.
 int64_t run_length(IntArrayRef shape, const Target& to, const Source& from) {
   if (is_packed(from.element)) {

@@ -7,6 +7,8 @@
 
 namespace tde::copy {
 
+constexpr int64_t kCacheLine = 64;
+
 struct Extent {
   int64_t rows;
   int64_t columns;

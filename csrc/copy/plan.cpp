@@ -18,7 +18,7 @@ constexpr int64_t kStreamedTraffic = int64_t{32} << 20;
 /// Shorter runs hold too few whole lines to gain from streaming.
 constexpr int64_t kStreamedRun = 4 * kCacheLine;
 
-struct alignas(64) Buffer {
+struct alignas(kCacheLine) Buffer {
   std::array<std::byte, kTileBytes> bytes;
 };
 

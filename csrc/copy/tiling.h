@@ -11,7 +11,6 @@
 
 namespace tde::copy {
 
-constexpr int64_t kCacheLine = 64;
 constexpr int64_t kStagingBytes = int64_t{80} << 10;
 constexpr int64_t kMostStagedColumns = 1024;
 

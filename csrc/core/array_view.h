@@ -39,9 +39,7 @@ struct Block {
 
   [[nodiscard]] Source source() const { return {data, strides, element}; }
   [[nodiscard]] int64_t ndim() const { return static_cast<int64_t>(shape.size()); }
-  [[nodiscard]] bool empty() const {
-    return std::find(shape.begin(), shape.end(), 0) != shape.end();
-  }
+  [[nodiscard]] bool empty() const { return is_empty(shape); }
 };
 
 /// A chunk of an array, or of one column of a table.

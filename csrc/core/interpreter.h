@@ -51,10 +51,6 @@ inline PyObject* intern(const char* text) {
   return checked(PyUnicode_InternFromString(text)).release().ptr();
 }
 
-inline py::object call_method(py::handle object, PyObject* name) {
-  return checked(PyObject_CallMethodNoArgs(object.ptr(), name));
-}
-
 /// A null object if there is no such attribute. Other errors are thrown.
 py::object optional_attribute(py::handle object, PyObject* name);
 

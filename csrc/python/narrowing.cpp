@@ -9,28 +9,25 @@
 namespace tde {
 namespace {
 
-/// A one-element bool tensor: whether every value is in `range`. It is on the host, as a failed
-/// assertion on a device would leave that device unusable.
+/// Compares as `type` on the host, as a failed assertion on a device would leave it unusable.
+at::Tensor extremes_inside(const at::Tensor& values, ScalarType type, const at::Scalar& lowest,
+                           const at::Scalar& highest) {
+  const auto on_host = [type](const at::Tensor& extreme) { return extreme.to(c10::kCPU).to(type); };
+  return on_host(values.min()).ge(lowest).logical_and(on_host(values.max()).le(highest));
+}
+
+/// A one-element bool tensor: whether every value is in `range`.
 at::Tensor all_inside(const at::Tensor& values, const copy::Range& range) {
   if (values.is_floating_point()) {
     // Rounding the bounds to a narrower type could move them, so the extremes are widened instead.
     const at::Tensor wide = values.element_size() == 1 ? values.to(c10::kFloat) : values;
-    const auto exact = [](const at::Tensor& extreme) {
-      return extreme.to(c10::kCPU).to(c10::kDouble);
-    };
-    return exact(wide.min())
-        .ge(range.lowest_real)
-        .logical_and(exact(wide.max()).le(range.highest_real));
+    return extremes_inside(wide, c10::kDouble, range.lowest_real, range.highest_real);
   }
   // As int64, a uint64 too large for any other type is negative.
   const bool is_unsigned = c10::isBarebonesUnsignedType(values.scalar_type());
   const at::Tensor wide = is_unsigned ? values.to(c10::kLong) : values;
   const auto highest = static_cast<int64_t>(std::min<uint64_t>(range.highest, INT64_MAX));
-  return wide.min()
-      .to(c10::kCPU)
-      .to(c10::kLong)
-      .ge(is_unsigned ? 0 : range.lowest)
-      .logical_and(wide.max().to(c10::kCPU).to(c10::kLong).le(highest));
+  return extremes_inside(wide, c10::kLong, is_unsigned ? 0 : range.lowest, highest);
 }
 
 }  // namespace

@@ -34,11 +34,11 @@ bool Walker::walk(Pass pass, std::byte* data, IntArrayRef strides) {
   data_ = pass == Pass::Write ? data : discarded.data();
   strides_.assign(shape_.size(), 0);
   index_.assign(shape_.size(), 0);
-  const bool is_empty = std::find(shape_.begin(), shape_.end(), 0) != shape_.end();
-  if (pass == Pass::Write && !is_empty) {
+  const bool empty = is_empty(shape_);
+  if (pass == Pass::Write && !empty) {
     std::ranges::copy(strides, strides_.begin());
   }
-  skips_repeats_ = is_empty || pass == Pass::Infer;
+  skips_repeats_ = empty || pass == Pass::Infer;
   checked_.clear();
   holes_.clear();
   scalars_ = ScalarStore(type_, fit_);
@@ -48,7 +48,6 @@ bool Walker::walk(Pass pass, std::byte* data, IntArrayRef strides) {
   flush();
   data_ = nullptr;
   inferring_ = false;
-  noted_kinds_ = dtype_given_ ? kAllKinds : noted_kinds_;
   return pass_ == pass;
 }
 
