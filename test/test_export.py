@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import itertools
+import pickle
 import weakref
 
 import jax
@@ -236,6 +237,19 @@ def test_memory_lives_exactly_as_long_as_its_holder(hold):
     assert alive() is not None
     del holder
     assert alive() is None
+
+
+def test_no_producer_exists_without_a_tensor():
+    kind = type(tde.export(block()))
+    for make in (kind, lambda: kind.__new__(kind), lambda: type("Derived", (kind,), {})()):
+        with pytest.raises(TypeError):
+            make()
+
+
+@pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
+def test_pickling_is_refused(protocol):
+    with pytest.raises(TypeError, match="send the tensor instead"):
+        pickle.dumps(tde.export(block()), protocol)
 
 
 def test_later_changes_of_shape_do_not_reach_a_capsule():

@@ -270,6 +270,22 @@ def test_traced_inputs_in_a_list_are_not_frozen(construct, transform):
     assert result.tolist() == [[2, 2], [6, 6]]
 
 
+@pytest.mark.parametrize(
+    "hand_over",
+    [
+        pytest.param(lambda out, x: tde.export(x), id="export"),
+        pytest.param(tde.copy_into, id="copy_into"),
+        pytest.param(lambda out, x: tde.copy_into(out, list(x)), id="copy_into from a list"),
+    ],
+)
+@pytest.mark.parametrize("transform", ["vmap", "functionalize"])
+def test_values_cannot_leave_a_transform(hand_over, transform):
+    out = np.zeros((2, 2), np.float32)
+    with pytest.raises(BufferError, match="vmap or functionalize"):
+        TRANSFORMS[transform](lambda x: hand_over(out, x), torch.ones(2, 2))
+    assert not out.any()
+
+
 @pytest.mark.parametrize("kind", ["list", "dlpack", "rows"])
 def test_replayed_graph_starts_from_a_fresh_constant(kind):
     source = SOURCES[kind]()

@@ -72,8 +72,7 @@ ManagedTensor describe_host_tensor(const at::Tensor& tensor, bool versioned, boo
     Dims strides;
   };
   // A const pointer leaves a tensor that copies on its first write as it is. torch's own lazy
-  // clones
-  // must copy now, as they would later let go of the memory that the consumer has.
+  // clones must copy now, as they would later let go of the memory that the consumer has.
   void* data =
       block_of(tensor, /*for_writing=*/!(read_only && holds_read_only_source(tensor))).data;
   const DLDataType dtype = dlpack_type(tensor.scalar_type());
@@ -234,8 +233,17 @@ py::object export_tensor(py::handle object, py::handle dtype,
 }  // namespace
 
 void bind_export(py::module_& module) {
-  py::class_<Export>(module, "_Export",
+  // pybind11 would let __new__ and pickle make an instance that holds no Export, and then crash.
+  const py::custom_type_setup no_new(
+      [](PyHeapTypeObject* type) { type->ht_type.tp_flags |= Py_TPFLAGS_DISALLOW_INSTANTIATION; });
+  py::class_<Export>(module, "_Export", no_new,
                      "A DLPack producer made by export(). It can be used many times.")
+      .def(
+          "__reduce__",
+          [](const Export&) {
+            fail(PyExc_TypeError, "cannot pickle or copy an export; send the tensor instead");
+          },
+          "__reduce__(self)\n--\n\nRaises TypeError.")
       .def(
           "__dlpack__",
           [](const Export& self, const py::object& stream, std::optional<Pair> max_version,

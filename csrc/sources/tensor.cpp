@@ -67,6 +67,12 @@ const std::byte* data_if_like_tensor(py::handle model, py::handle tensor) {
 at::Tensor snapshot(py::handle tensor) {
   const c10::NoGradGuard no_grad;
   const at::Tensor& given = unpack_tensor(tensor);
+  if (given.is_cpu() && (given.key_set().has(c10::DispatchKey::FuncTorchBatched) ||
+                         given.key_set().has(c10::DispatchKey::Functionalize))) {
+    fail(PyExc_BufferError,
+         "a tensor's values cannot leave vmap or functionalize; return it from the transformed "
+         "function first");
+  }
   py::object source = hold(tensor);
   if (given.is_quantized()) {
     source = source.attr("dequantize")();
