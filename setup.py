@@ -21,7 +21,7 @@ PACKAGE = "torch_dlpack_ext"
 OLDEST_TORCH = (2, 10)
 SANITIZE = os.environ.get("TORCH_DLPACK_EXT_SANITIZE") == "1"
 # For both compiling and linking.
-SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize=vptr", "-fno-sanitize-recover=all"]
+SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize=vptr", "-fno-sanitize-recover=all"] * SANITIZE
 
 
 def compile_flags(torch_folder: Path) -> list[str]:
@@ -53,7 +53,7 @@ def native_build() -> dict[str, Any]:
             ext.depends = ext.extra_objects = ninja_build.compile_objects(
                 ROOT / "csrc",
                 Path(self.build_temp).resolve(),
-                compile_flags(torch_folder) + SANITIZERS * SANITIZE,
+                compile_flags(torch_folder) + SANITIZERS,
             )
             super().build_extension(ext)
 
@@ -69,7 +69,7 @@ def native_build() -> dict[str, Any]:
         f"{PACKAGE}._C",
         sources=[],  # ninja_build compiles them.
         language="c++",
-        extra_link_args=SANITIZERS * SANITIZE,
+        extra_link_args=SANITIZERS,
         library_dirs=[str(torch_folder / "lib")],
         libraries=["c10", "torch_cpu", "torch_python"],
     )

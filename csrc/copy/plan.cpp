@@ -18,8 +18,9 @@ constexpr int64_t kStreamedTraffic = int64_t{32} << 20;
 /// Shorter runs hold too few whole lines to gain from streaming.
 constexpr int64_t kStreamedRun = 4 * kCacheLine;
 
+template <int64_t Size>
 struct alignas(kCacheLine) Buffer {
-  std::array<std::byte, kTileBytes> bytes;
+  std::array<std::byte, Size> bytes;
 };
 
 }  // namespace
@@ -87,13 +88,13 @@ void Plan::stream_out([[maybe_unused]] std::byte* to, [[maybe_unused]] const std
 #if TDE_HAS_AVX2
   constexpr int64_t kRowsAhead = 8;
   constexpr int64_t kStripBytes = 16;  // Of each column: what the transposing kernels take at once.
-  alignas(kCacheLine) std::array<std::byte, kStripBytes * kMostStagedColumns> strip;
+  Buffer<kStripBytes * kMostStagedColumns> strip;
   const int64_t strip_rows = kStripBytes / to_size_;
   const int64_t step = tiling_.to().row;
   const int64_t bytes = extent.columns * to_size_;
   for (int64_t first = 0; first < extent.rows; first += strip_rows) {
     const int64_t rows = std::min(strip_rows, extent.rows - first);
-    out_(strip.data(), staged + first * to_size_, {rows, extent.columns});
+    out_(strip.bytes.data(), staged + first * to_size_, {rows, extent.columns});
     for (int64_t row = first; row < first + rows; ++row) {
       if (row + kRowsAhead < extent.rows) {  // A line that is written in part must still be read.
         for (const std::byte* end :
@@ -103,7 +104,7 @@ void Plan::stream_out([[maybe_unused]] std::byte* to, [[maybe_unused]] const std
           }
         }
       }
-      avx2::stream(to + row * step, strip.data() + (row - first) * out_.to.row, bytes);
+      avx2::stream(to + row * step, strip.bytes.data() + (row - first) * out_.to.row, bytes);
     }
   }
   avx2::finish_streaming();
@@ -113,11 +114,8 @@ void Plan::stream_out([[maybe_unused]] std::byte* to, [[maybe_unused]] const std
 void Plan::run_wide_transpose(std::byte* to, const std::byte* from, int64_t first,
                               int64_t last) const {
   constexpr int64_t kColumnsAhead = 4;
-  struct alignas(kCacheLine) Staging {
-    std::array<std::byte, kStagingBytes> bytes;
-  };
   // Too much for a small thread's stack.
-  const auto staging = std::make_unique_for_overwrite<Staging>();
+  const auto staging = std::make_unique_for_overwrite<Buffer<kStagingBytes>>();
   auto& staged = staging->bytes;
   const int64_t step = tiling_.from().column;
   tiling_.for_each(first, last, [&](int64_t to_offset, int64_t from_offset, Extent extent) {
@@ -147,8 +145,8 @@ void Plan::run(std::byte* to, const std::byte* from, int64_t first, int64_t last
     });
     return;
   }
-  Buffer gathered;
-  Buffer converted;
+  Buffer<kTileBytes> gathered;
+  Buffer<kTileBytes> converted;
   tiling_.for_each(first, last, [&](int64_t to_offset, int64_t from_offset, Extent extent) {
     if (conversion_.is_identity() && !scatters_ && extent.rows == 1) {
       unpack(to + to_offset, from, from_offset, tiling_.from(), extent, element_);
@@ -166,8 +164,8 @@ void Plan::run(std::byte* to, const std::byte* from, int64_t first, int64_t last
 
 void Plan::read(const std::byte* from, int64_t first, int64_t last,
                 c10::function_ref<void(const std::byte*, int64_t)> consume) const {
-  Buffer gathered;
-  Buffer converted;
+  Buffer<kTileBytes> gathered;
+  Buffer<kTileBytes> converted;
   const int64_t packed_row = tiling_.tile().columns * from_size_;
   const Mover pack(from_size_, tiling_.tile(), {packed_row, from_size_}, tiling_.from());
   tiling_.for_each(first, last, [&](int64_t /*to_offset*/, int64_t offset, Extent extent) {
