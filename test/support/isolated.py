@@ -9,14 +9,15 @@ import tempfile
 import traceback
 from pathlib import Path
 
-TESTS = Path(__file__).resolve().parent
 PACKAGE = Path(importlib.util.find_spec("torch_dlpack_ext").origin).resolve().parent
 
 
 def python(*arguments, cwd=None, env=None, timeout=300):
-    """Runs `python ARGUMENTS` outside the checkout, with the package under test and test/ importable."""
-    inherited = [os.path.abspath(path) for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path]
-    search_path = os.pathsep.join([str(TESTS), *inherited, str(PACKAGE.parent)])
+    """Runs `python ARGUMENTS` in a scratch folder, with the search path of this process.
+
+    The child therefore finds the same build of the package, the helpers and every collected test module.
+    """
+    search_path = os.pathsep.join(map(os.path.abspath, sys.path))
     with tempfile.TemporaryDirectory() as scratch:
         return subprocess.run(
             [sys.executable, *map(str, arguments)],

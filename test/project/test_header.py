@@ -15,6 +15,7 @@ import torch
 
 import torch_dlpack_ext as tde
 
+CLIENT = Path(__file__).resolve().parents[1] / "support" / "header_client.cpp"
 READ_ONLY = 1
 # A capsule keeps a pointer to its name, so the names live as long as this module.
 NAMES = {False: b"dltensor", True: b"dltensor_versioned"}
@@ -47,7 +48,7 @@ def library(request, tmp_path_factory):
         *shlex.split(os.environ.get("CXX", "c++")),
         *["-std=c++17", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-shared", "-fPIC"],
         *["-I", tde.get_include(), "-isystem", headers],
-        *[Path(__file__).with_name("header_client.cpp"), "-o", folder / "client.so"],
+        *[CLIENT, "-o", folder / "client.so"],
     ]
     done = subprocess.run(command, env={**os.environ, "LD_PRELOAD": ""}, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
