@@ -16,8 +16,8 @@ def _write_if_changed(path: Path, text: str) -> None:
 def compile_objects(csrc: Path, folder: Path, flags: list[str]) -> list[str]:
     """Returns the object files.
 
-    torch's headers take far longer to compile than any of our files, so each folder of csrc/ is compiled as
-    one unit. Names private to a file must therefore differ from those of its neighbours.
+    torch's headers take far longer to compile than any of our files, so each folder of csrc/, with its
+    subfolders, is compiled as one unit. Names private to a file must therefore differ within a folder.
     """
     folder.mkdir(parents=True, exist_ok=True)
     command = shlex.join([*COMPILER, *flags]).replace("$", "$$")
@@ -28,9 +28,10 @@ def compile_objects(csrc: Path, folder: Path, flags: list[str]) -> list[str]:
         "  depfile = $out.d",
         "  deps = gcc",
     ]
-    units = sorted({source.parent.name for source in csrc.glob("*/*.cpp")})
+    sources = sorted(source.relative_to(csrc) for source in csrc.glob("*/**/*.cpp"))
+    units = sorted({source.parts[0] for source in sources})
     for unit in units:
-        includes = (f'#include "{unit}/{source.name}"\n' for source in sorted(csrc.glob(f"{unit}/*.cpp")))
+        includes = (f'#include "{source}"\n' for source in sources if source.parts[0] == unit)
         _write_if_changed(folder / f"{unit}.cpp", "".join(includes))
         lines.append(f"build {unit}.o: compile {unit}.cpp")
     _write_if_changed(folder / "build.ninja", "\n".join(lines) + "\n")
