@@ -258,7 +258,7 @@ def test_training_losses_are_identical_eager_and_compiled(tmp_path):
 
 def test_another_torch_is_reported_before_the_extension_loads(tmp_path):
     package = tmp_path / "torch_dlpack_ext"
-    shutil.copytree(isolated.PACKAGE, package, ignore=shutil.ignore_patterns("*.so", "__pycache__"))
+    shutil.copytree(isolated.BUILD, package, ignore=shutil.ignore_patterns("*.so", "__pycache__"))
     with (package / "_built_for.py").open("a") as file:
         file.write("TORCH_VERSION = '2.9.99'\n")
     done = isolated.python("-c", "import torch_dlpack_ext", cwd=tmp_path)

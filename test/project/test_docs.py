@@ -3,10 +3,9 @@
 import ast
 import inspect
 import re
-import subprocess
-import sys
 from pathlib import Path
 
+import isolated
 import pytest
 
 import torch_dlpack_ext as tde
@@ -16,7 +15,7 @@ ROOT = Path(__file__).resolve().parents[2]
 PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = sorted(ROOT.glob("examples/*.py"))
 PUBLIC_FUNCTIONS = [name for name in tde.__all__ if inspect.isroutine(getattr(tde, name))]
-STUBS = ast.parse(Path(tde.__file__).with_name("_C.pyi").read_text(encoding="utf-8"))
+STUBS = ast.parse((isolated.BUILD / "_C.pyi").read_text(encoding="utf-8"))
 
 # Each sample has its own namespace, and is padded so that a traceback gives its line in the page.
 RUN_SAMPLES = r"""
@@ -29,12 +28,6 @@ for sample in re.finditer(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTA
 """
 
 
-def run_python(*arguments, folder):
-    """In a process of its own, as samples register device types and call install()."""
-    finished = subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)
-    assert finished.returncode == 0, finished.stderr
-
-
 def text_of(page):
     return page.read_text(encoding="utf-8")
 
@@ -44,13 +37,14 @@ def name_of(path):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if "```python" in text_of(page)], ids=name_of)
-def test_samples_run(page, tmp_path):
-    run_python("-c", RUN_SAMPLES, page, folder=tmp_path)
+def test_samples_run(page):
+    """In a process of their own, as samples register device types and call install()."""
+    isolated.output("-c", RUN_SAMPLES, page)
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=name_of)
-def test_example_runs(example, tmp_path):
-    run_python(example, folder=tmp_path)
+def test_example_runs(example):
+    isolated.output(example)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)

@@ -1,6 +1,5 @@
 """Runs code in a fresh interpreter, for tests that change the process or could kill it."""
 
-import importlib.util
 import os
 import signal
 import subprocess
@@ -9,7 +8,11 @@ import tempfile
 import traceback
 from pathlib import Path
 
-PACKAGE = Path(importlib.util.find_spec("torch_dlpack_ext").origin).resolve().parent
+from torch_dlpack_ext import _C
+
+# The build under test. A checkout that has not been built in place borrows an installed one, so this need
+# not be the folder of `torch_dlpack_ext.__file__`.
+BUILD = Path(_C.__file__).resolve().parent
 
 
 def python(*arguments, cwd=None, env=None, timeout=300):
