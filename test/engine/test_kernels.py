@@ -16,6 +16,7 @@ import torch
 import torch_dlpack_ext as tde
 
 SIZES = [1, 2, 3, 5, 7, 8, 15, 16, 17, 31, 32, 33, 63, 65, 127, 257, 1031]
+SHORT_RUN = 4099  # Far below the length from which ATen, and not a kernel of ours, converts some types.
 WORDS = ["u1", "u2", "u4", "u8", "c16"]
 NUMBERS = [
     *[torch.bool, torch.uint8, torch.int8, torch.int16, torch.uint16, torch.int32, torch.uint32, torch.int64],
@@ -179,9 +180,21 @@ def test_both_paths_round_to_identical_bits_and_as_torch_does(from_type, to_type
     vector, portable = torch.empty(2, len(source), dtype=to_type)
     for destination in (vector, portable):
         tde._C._force_portable(destination is portable)
-        tde.copy_into(destination, source)
+        for to_run, from_run in zip(destination.split(SHORT_RUN), source.split(SHORT_RUN), strict=True):
+            tde.copy_into(to_run, from_run)
     assert torch.equal(vector.view(torch.uint8), portable.view(torch.uint8))
-    torch.testing.assert_close(vector, source.to(to_type), rtol=0, atol=0, equal_nan=True)
+    expected = source.to(to_type)
+    torch.testing.assert_close(vector, expected, rtol=0, atol=0, equal_nan=True)
+    assert torch.equal(vector[expected == 0].signbit(), expected[expected == 0].signbit())
+
+
+@pytest.mark.parametrize(
+    ("from_type", "to_type"),
+    [("u1", "f4"), ("f4", "f2"), ("f4", "f8"), ("f8", "f4"), ("i4", "i8"), ("i8", "i4")],
+)
+def test_long_runs_that_are_left_to_aten_convert_as_in_numpy(threads, from_type, to_type):
+    source = small_numbers(1_000_003, from_type)
+    assert np.array_equal(copied(source, to_type), source)
 
 
 @pytest.mark.parametrize(
@@ -202,7 +215,7 @@ def test_narrowing_check_finds_one_value_anywhere(path, from_type, to_type, valu
         source, destination = np.ones(size, from_type), np.zeros(size, to_type)
         for place in places:
             source[place] = value
-            with pytest.raises(OverflowError, match=rf"\b{place}\b"):
+            with pytest.raises(OverflowError, match=rf"src\[{place}\]"):
                 tde.copy_into(destination, source)
             source[place] = 1
         assert not destination.any()
@@ -365,6 +378,7 @@ def count_threads_and_fork():
         results = [copied(source, dtype), tde.tensor(source).numpy(), tde.collate(list(source)).numpy()]
         contiguous = np.ascontiguousarray(source)
         results += [tde.tensor(contiguous).numpy(), tde.tensor(contiguous, dtype=torch.float32).numpy()]
+        results.append(copied(contiguous, "i4"))  # Outside a fork, this one is left to ATen and its threads.
         return all(np.array_equal(result, source) for result in results)
 
     assert isolated.in_fork(copy_in_child) == 0
