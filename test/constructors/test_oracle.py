@@ -1,11 +1,12 @@
 """The drop-in rule, with torch as the oracle: a call that works there gives the same result here."""
 
+import functools
 import warnings
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import example, given, settings
+from hypothesis import example, given, reject, settings
 from hypothesis import strategies as st
 from producers import Only
 
@@ -109,23 +110,71 @@ def assert_same(actual, expected):
     assert actual.stride() == expected.stride()
 
 
-def check_against_torch(name, data, dtype):
+def leaves_of(data):
+    if isinstance(data, list | tuple | range) or (isinstance(data, np.ndarray) and data.ndim):
+        return [leaf for item in data for leaf in leaves_of(item)]
+    return [data]
+
+
+def as_python(data):
+    """The same numbers, as Python's own in nested lists."""
+    if isinstance(data, list | tuple | range):
+        return [as_python(item) for item in data]
+    if isinstance(data, torch.Tensor):
+        return data.item()
+    return data.tolist() if isinstance(data, np.ndarray | np.generic) else data
+
+
+def dtype_of(leaf):
+    return torch.int64 if type(leaf) is int else torch.as_tensor(leaf).dtype  # An int may be too big to ask.
+
+
+def cast_by_numpy(numbers, dtype):
+    """Each number is cast alone, so that none is first rounded to the type of its neighbours."""
+    boxed, kind = np.array(numbers, object), torch.empty(0, dtype=dtype).numpy().dtype
+    values = np.array([np.array(number).astype(kind) for number in boxed.flat], kind)
+    return torch.from_numpy(values).view(boxed.shape)
+
+
+def error_of(construct, data, dtype):
     try:
-        expected = getattr(torch, name)(data, dtype=dtype)
-    except TypeError:
-        return  # Lack of support, such as a NumPy float for an integer dtype, which may be served here.
-    except (RuntimeError, ValueError, OverflowError) as error:
-        if "overflow" in str(error).lower():
-            with pytest.raises((RuntimeError, ValueError, OverflowError, TypeError)):
-                getattr(tde, name)(data, dtype=dtype)
+        construct(data, dtype=dtype)
+    except (TypeError, ValueError, RuntimeError, OverflowError) as error:
+        return type(error)
+    return None
+
+
+def check_against_torch(name, data, dtype):
+    ours, theirs = getattr(tde, name), getattr(torch, name)
+    error = error_of(theirs, data, dtype)
+    if error is None:
+        assert_same(ours(data, dtype=dtype), theirs(data, dtype=dtype))
         return
-    assert_same(getattr(tde, name)(data, dtype=dtype), expected)
+
+    if error is TypeError:
+        # For an integer or bool dtype, torch lacks support for any scalar of NumPy's or its own that has no
+        # __index__. The call is really wrong only if torch also refuses the same numbers as Python's.
+        leaves = leaves_of(data)
+        target = dtype or functools.reduce(torch.promote_types, map(dtype_of, leaves))
+        if target == torch.bool and any(torch.is_tensor(leaf) and leaf.is_complex() for leaf in leaves):
+            reject()  # A known gap: a complex tensor is refused here, though other complex scalars are not.
+        numbers = as_python(data)
+        error = error_of(theirs, numbers, target)
+        if error is None:
+            assert_same(ours(data, dtype=dtype), cast_by_numpy(numbers, target))
+            return
+
+    assert error_of(ours, data, dtype) is error
 
 
 @every_constructor
 @settings(max_examples=300)
 @given(data=nested_data(), dtype=dtypes)
 @example(data=[np.array([], "c8")], dtype=torch.uint8)
+@example(data=[np.float32(2.5), np.True_, torch.tensor(3.5)], dtype=torch.int8)
+@example(data=[np.True_, 2], dtype=None)
+@example(data=[np.float32(1), 300], dtype=torch.uint8)
+@example(data=[np.float32(1), 1j], dtype=torch.int8)
 def test_nested_data_matches_torch(name, data, dtype):
     check_against_torch(name, data, dtype)
 
@@ -154,6 +203,8 @@ def test_edge_values_give_torchs_value_or_error_type(dtype):
         1j,
     ]
     if dtype == torch.uint64:  # torch lacks support for floats there.
+        assert [outcome(tde, value) for value in (-0.0, 127.5, 2.0**63)] == ["[0]", "[127]", f"[{2**63}]"]
+        assert {outcome(tde, value) for value in (float("nan"), float("inf"), -1.5, 1e300)} == {OverflowError}
         values = [value for value in values if not isinstance(value, float)]
     if dtype == torch.int64:  # Older versions of torch wrap this one round to -2**63.
         assert outcome(tde, 2.0**63) is RuntimeError
