@@ -1,4 +1,5 @@
 import isolated
+import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
@@ -6,6 +7,14 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def warn_always():
+    """Otherwise a warning that an earlier test has caused is not given again, and so cannot be seen."""
+    torch.set_warn_always(True)
+    yield
+    torch.set_warn_always(False)
 
 
 def pytest_report_header():

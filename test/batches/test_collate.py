@@ -172,6 +172,7 @@ SOURCES = {
 
 @pytest.mark.parametrize(("wrap", "dtype"), SOURCES.values(), ids=SOURCES)
 @pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.usefixtures("warn_always")
 def test_any_source_is_stacked(wrap, dtype):
     values = np.arange(24, dtype="u1").reshape(4, 2, 3)
     result = tde.collate([{"x": wrap(sample), "y": 0.5} for sample in values])
@@ -211,8 +212,8 @@ MISMATCHES = {
     "shorter list": ([1, 2], [1], RuntimeError),
     "longer tuple": ((1, 2), (1, 2, 3), RuntimeError),
     "missing key": ({"inner": 1}, {"other": 1}, KeyError),
-    "none for an array": (np.ones(2), None, (TypeError, RuntimeError)),
-    "string for a number": (1.5, "a", (TypeError, ValueError)),
+    "none for an array": (np.ones(2), None, TypeError),
+    "string for a number": (1.5, "a", TypeError),
 }
 
 
@@ -250,23 +251,19 @@ def test_what_default_collate_rightly_refuses_stays_an_error(batch, error):
 def test_cyclic_sample_is_an_error():
     sample = {}
     sample["self"] = [sample]
-    with pytest.raises((ValueError, RecursionError)):
+    with pytest.raises(ValueError, match="cycle"):
         tde.collate([sample, sample])
 
 
-def test_batch_emptied_during_the_walk_is_harmless():
+def test_batch_emptied_during_the_walk_is_an_error():
     class Empties(HasArray):
         def __array__(self, dtype=None, copy=None):
             batch.clear()
             return self.source
 
     batch = [Empties(np.full(2, i)) for i in range(50)]
-    try:
-        result = tde.collate(batch)
-    except (RuntimeError, ValueError, IndexError):
-        assert batch == []
-    else:
-        assert result.tolist() == [[i, i] for i in range(50)]
+    with pytest.raises(RuntimeError, match="length 0"):
+        tde.collate(batch)
 
 
 class Frames(torch.utils.data.Dataset):

@@ -285,7 +285,7 @@ def test_from_numpy_shares():
     ids=["reversed", "big-endian", "packed field", "objects", "misaligned complex128"],
 )
 def test_from_numpy_names_as_tensor_where_it_cannot_share(source):
-    with pytest.raises((ValueError, TypeError), match="as_tensor"):
+    with pytest.raises(TypeError if source.dtype == object else ValueError, match="as_tensor"):
         tde.from_numpy(source)
 
 
@@ -323,7 +323,7 @@ def test_asarray_converts_the_values_of_a_typed_array(source):
     assert contents(tde.asarray(source, dtype=torch.float32)) == ([1, 2], torch.float32)
 
 
-def test_no_warning_where_its_cause_is_gone():
+def test_no_warning_where_its_cause_is_gone(warn_always):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert tde.tensor([np.ones(2), np.ones(2)]).shape == (2, 2)

@@ -102,7 +102,7 @@ def test_read_only_sources(make):
     ("source", "reason"),
     [
         (np.arange(3)[::-1], "negative stride"),
-        (np.zeros(2, "u1,f8")["f1"], "stride"),
+        (np.zeros(2, "u1,f8")["f1"], "not a multiple"),
         (np.arange(3, dtype=">i4"), "byte order"),
         (skewed("c16", 8), "aligned"),
         (pa.array([True]), "bits"),
@@ -154,7 +154,7 @@ def test_a_description_does_not_hold_the_producer():
 
 def test_repr_shows_every_field():
     text = repr(tde.describe(np.arange(3)[::-1]))
-    assert [field for field in FIELDS if field not in text] == []
+    assert [field for field in FIELDS if f"{field}=" not in text] == []
     assert "negative stride" in text
 
 
@@ -195,5 +195,5 @@ class TestCudaArrayInterface:
         source = types.SimpleNamespace(
             __cuda_array_interface__=self.offering(**changes).__cuda_array_interface__
         )
-        with pytest.raises((ValueError, TypeError), match=next(iter(changes))):
+        with pytest.raises(ValueError, match=next(iter(changes))):
             tde.describe(source)

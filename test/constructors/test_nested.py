@@ -1,7 +1,6 @@
 """The walker for nested sequences, and the operators that take any Python object."""
 
 import collections
-import contextlib
 import enum
 import re
 
@@ -137,7 +136,7 @@ BAD = {
     "same size, other shape": ([np.ones((2, 3)), np.ones((3, 2))], None, ValueError, "data[1]"),
     "scalar for a row": ([[1], 2], None, TypeError, "data[1]"),
     "row for a scalar": ([1, [2]], None, TypeError, "data[1]"),
-    "string first": (["a"], None, ValueError, "str"),
+    "string first": (["a"], None, ValueError, "'str'"),
     "string later": ([[1, 2], [3, "a"]], None, TypeError, "data[1][1]"),
     "None": ([1, None], None, RuntimeError, "data[1]"),
     "None with a dtype": ([1, None], torch.float32, TypeError, "data[1]"),
@@ -175,11 +174,11 @@ def test_more_levels_are_refused(data):
 def test_cycles_are_refused():
     first = []
     first.append(first)
-    with pytest.raises(ValueError):
+    with pytest.raises(ValueError, match="cycle"):
         tde.tensor(first)
     later = [1]
     later.append([later])
-    with pytest.raises((ValueError, TypeError)):
+    with pytest.raises(ValueError, match="cycle"):
         tde.tensor(later)
 
 
@@ -191,8 +190,8 @@ def test_an_error_in_user_code_comes_through():
 @pytest.mark.parametrize("claimed", [2, 4])
 def test_a_sequence_that_lies_about_its_length_is_not_trusted(claimed):
     liar = type("Liar", (Squares,), {"__len__": lambda self: claimed})()
-    with contextlib.suppress(ValueError, IndexError, RuntimeError):
-        assert tde.tensor(liar).tolist() in ([0, 1], [0, 1, 4])
+    with pytest.raises(ValueError, match=f"expected sequence of length {claimed}"):
+        tde.tensor(liar)
 
 
 def meddling_float(effect):
@@ -268,24 +267,27 @@ def test_changing_a_list_mid_walk_is_an_error_or_harmless(meddler, mutate):
                 mutate(data)
 
         data.insert(position, meddler(effect))
-        with contextlib.suppress(ValueError, RuntimeError, IndexError):
-            result = tde.tensor(data, dtype=torch.float64)
-            assert (result == 1).all()  # Nothing was left unfilled, or read from freed memory.
+        lists_are_read = position == 3 and meddler is not meddling_float  # That one sits in a list itself.
+        if mutate is replace_rows or (mutate in (clear_rows, grow_rows) and lists_are_read):
+            # Nothing was left unfilled, or read from freed memory.
+            assert tde.tensor(data, dtype=torch.float64).tolist() == [[1] * 4] * 4
+        else:
+            # A list is found to be ragged if it changes before it is entered.
+            with pytest.raises((RuntimeError, ValueError), match=r"changed size|sequence of length 4"):
+                tde.tensor(data, dtype=torch.float64)
         assert ran
 
 
-@pytest.mark.parametrize("kind", ["tensor", "ndarray"])
-def test_resizing_an_earlier_row_mid_walk_is_an_error_or_harmless(kind):
-    row = torch.ones(4) if kind == "tensor" else np.ones(4)
+def test_resizing_an_earlier_tensor_mid_walk_is_an_error():
+    row = torch.ones(4)
+    with pytest.raises(ValueError, match=r"data\[0\].*100000"):
+        tde.tensor([row, meddling_dlpack(lambda: row.resize_(100_000).fill_(1))])
 
-    def effect():
-        if kind == "tensor":
-            row.resize_(100_000).fill_(1)
-        else:
-            row.shape = (2, 2)
 
-    with contextlib.suppress(ValueError, RuntimeError):
-        assert tde.tensor([row, meddling_dlpack(effect)]).tolist() == [[1] * 4] * 2
+def test_reshaping_an_earlier_ndarray_mid_walk_is_harmless():
+    row = np.ones(4)
+    assert tde.tensor([row, meddling_dlpack(lambda: setattr(row, "shape", (2, 2)))]).tolist() == [[1] * 4] * 2
+    assert row.shape == (2, 2)
 
 
 def test_each_nested_producer_is_asked_once():

@@ -264,9 +264,7 @@ def test_moves_go_through_the_subclass_to(base, move, target, options):
         def to(self, device, **kwargs):
             return str(device), kwargs
 
-    device, kwargs = move(torch.ones(2).as_subclass(Moves))
-    assert device == target
-    assert options.items() <= kwargs.items()
+    assert move(torch.ones(2).as_subclass(Moves)) == (target, options)
 
 
 @overrides

@@ -219,7 +219,8 @@ def test_launcher_reports_a_missing_script():
 
 
 @pytest.mark.parametrize(
-    ("option", "words"), [("--help", ["usage", "-m", "--version"]), ("--version", [TORCH_VERSION, "0."])]
+    ("option", "words"),
+    [("--help", ["usage", "-m MODULE", "--version"]), ("--version", [TORCH_VERSION, tde.__version__])],
 )
 def test_launcher_describes_itself(option, words):
     printed = isolated.output("-m", "torch_dlpack_ext", option)

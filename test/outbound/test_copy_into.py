@@ -211,7 +211,7 @@ REFUSED = {
     "ragged": (lambda: [[1, 2, 3], [4, 5]], ValueError, r"\[1\]"),
     "ragged arrays": (lambda: [np.ones(3), np.ones(4)], ValueError, r"\[1\]"),
     "null": (lambda: pa.array([[1, 2, 3], [4, 5, None]]), ValueError, "null"),
-    "string": (lambda: [[1, 2, 3], [4, 5, "6"]], (TypeError, ValueError), "str"),
+    "string": (lambda: [[1, 2, 3], [4, 5, "6"]], TypeError, r"src\[1\]\[2\].*'str'"),
     "complex array": (lambda: grid("c8"), TypeError, "(?i)complex"),
     "complex tensor": (lambda: torch.ones(2, 3) * 1j, TypeError, "(?i)complex"),
     "complex in a list": (lambda: [[1, 2, 3], [4, 5, 6j]], TypeError, "(?i)complex"),
@@ -252,9 +252,11 @@ def test_overflow_names_the_first_value_and_its_index(nest):
 @pytest.mark.parametrize("from_type", [*INTEGERS, "f4", "f8", "list"])
 def test_integer_limits_are_exact(from_type, to_type):
     limits = np.iinfo(to_type)
-    for value in [limits.min - 1, limits.min, limits.max, limits.max + 1]:
-        if from_type in INTEGERS and not np.iinfo(from_type).min <= value <= np.iinfo(from_type).max:
-            continue
+    values = [limits.min - 1, limits.min, limits.max, limits.max + 1]
+    if from_type in INTEGERS:
+        own = np.iinfo(from_type)
+        values = [own.min, *(value for value in values if own.min < value < own.max), own.max]
+    for value in values:
         source = [value] if from_type == "list" else np.array([value], from_type)
         stored, destination = int(source[0]), np.ones(1, to_type)
         if limits.min <= stored <= limits.max:

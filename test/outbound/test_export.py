@@ -127,11 +127,7 @@ REFUSED = {
     "repeated order": (lambda: tde.export(block(), dim_order=(0, 1, 1)), ValueError, "dim_order"),
     "order out of range": (lambda: tde.export(block(), dim_order=(0, 1, 3)), ValueError, "dim_order"),
     "foreign device": (lambda: tde.export(block()).__dlpack__(dl_device=(4, 0)), BufferError, None),
-    "stream on the CPU": (
-        lambda: tde.export(block()).__dlpack__(stream=5),
-        (ValueError, BufferError),
-        "stream",
-    ),
+    "stream on the CPU": (lambda: tde.export(block()).__dlpack__(stream=5), ValueError, "stream"),
     "positional": (lambda: tde.export(block()).__dlpack__(None), TypeError, None),
 }
 
@@ -216,7 +212,7 @@ def test_writable_export_never_reaches_a_read_only_source():
 def test_read_only_memory_is_never_offered_as_writable():
     source = np.frombuffer(bytes(3), "u1")
     found = head(tde.export(tde.from_numpy(source)))
-    assert found.flags & READ_ONLY or found.tensor.data != source.ctypes.data
+    assert (found.flags, found.tensor.data) == (READ_ONLY, source.ctypes.data)
 
 
 @pytest.mark.parametrize(

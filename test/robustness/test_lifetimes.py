@@ -101,7 +101,8 @@ def test_conversions_leave_reference_counts_alone():
 
     def counts_after(rounds):
         exercise(good, bad, rounds)
-        gc.collect()
+        while gc.collect():  # Garbage from earlier tests holds dtypes too, and may take several passes.
+            pass
         return [sys.getrefcount(each) for each in watched]
 
     assert counts_after(2) == counts_after(100)

@@ -206,30 +206,27 @@ def test_nulls_are_counted(source, message):
 
 
 UNSUPPORTED = {
-    "strings": (pa.array(["a"]), "str"),
-    "polars strings": (pl.Series(["a"]), "str"),
-    "dates": (pa.array([datetime.date(2020, 1, 1)]), "date"),
-    "timestamps": (pa.array([datetime.datetime(2020, 1, 1)]), "time"),
-    "decimals": (pa.array([decimal.Decimal("1.5")]), "decimal"),
-    "string column": (pa.table({"a": [1], "city": ["x"]}), "city"),
-    "dictionary of strings": (pa.array(["a", "b"]).dictionary_encode(), "dictionary|str"),
-    "ragged lists": (pa.array([[1], [2, 3]]), "length|ragged"),
-    "ragged with an even total": (pa.array([[1, 2], [3], [4, 5, 6]]), "length|ragged"),
-    "ragged across chunks": (pa.chunked_array([[[1]], [[2, 3]]]), "length|ragged"),
+    "strings": (pa.array(["a"]), TypeError, "string type"),
+    "polars strings": (pl.Series(["a"]), TypeError, "string type"),
+    "dates": (pa.array([datetime.date(2020, 1, 1)]), TypeError, "date type"),
+    "timestamps": (pa.array([datetime.datetime(2020, 1, 1)]), TypeError, "timestamp type"),
+    "decimals": (pa.array([decimal.Decimal("1.5")]), TypeError, "decimal type"),
+    "string column": (pa.table({"a": [1], "city": ["x"]}), TypeError, "column 'city'"),
+    "dictionary of strings": (pa.array(["a", "b"]).dictionary_encode(), TypeError, "string type"),
+    "ragged lists": (pa.array([[1], [2, 3]]), ValueError, "length 1.*length 2"),
+    "ragged with an even total": (pa.array([[1, 2], [3], [4, 5, 6]]), ValueError, "length 2.*length 1"),
+    "ragged across chunks": (pa.chunked_array([[[1]], [[2, 3]]]), ValueError, "length 1.*length 2"),
 }
 
 
-@pytest.mark.parametrize(("source", "naming"), UNSUPPORTED.values(), ids=UNSUPPORTED)
-def test_what_is_not_a_block_of_numbers_is_named(source, naming):
-    with pytest.raises((TypeError, ValueError), match=f"(?i){naming}"):
+@pytest.mark.parametrize(("source", "error", "naming"), UNSUPPORTED.values(), ids=UNSUPPORTED)
+def test_what_is_not_a_block_of_numbers_is_named(source, error, naming):
+    with pytest.raises(error, match=naming):
         tde.tensor(source)
 
 
 def test_dictionary_indices_are_never_taken_for_values():
-    try:
-        assert tde.tensor(pa.array([70, 80, 70]).dictionary_encode()).tolist() == [70, 80, 70]
-    except TypeError as error:
-        assert "dictionary" in str(error)
+    assert tde.tensor(pa.array([70, 80, 70]).dictionary_encode()).tolist() == [70, 80, 70]
 
 
 @both_interfaces
@@ -296,10 +293,12 @@ MALFORMED = {
 
 
 @both_interfaces
-@pytest.mark.parametrize("column", MALFORMED.values(), ids=MALFORMED)
-def test_malformed_struct_is_refused_and_released_once(produce, column):
-    producer = produce(column)
-    with pytest.raises((ValueError, TypeError, BufferError)):
+@pytest.mark.parametrize("name", MALFORMED)
+def test_malformed_struct_is_refused_and_released_once(produce, name):
+    producer = produce(MALFORMED[name])
+    names_no_type = name in ("empty format", "format that is not UTF-8")
+    error, naming = (TypeError, "unknown type") if names_no_type else (ValueError, "malformed")
+    with pytest.raises(error, match=naming):
         tde.as_tensor(producer)
     assert producer.released
 
@@ -316,7 +315,7 @@ def test_nesting_past_the_limit_is_refused():
 
 def test_misnamed_capsules_are_refused():
     producer = ArrayProducer(int32s([1]), names=(b"arrow_array", b"arrow_schema"))
-    with pytest.raises((ValueError, TypeError, BufferError), match="capsule"):
+    with pytest.raises(ValueError, match="capsule named 'arrow_schema'"):
         tde.tensor(producer)
     assert producer.released
 
@@ -325,7 +324,7 @@ def test_capsules_cannot_be_used_twice():
     capsules = pa.array([1, 2]).__arrow_c_array__()
     source = type("Replay", (), {"__arrow_c_array__": lambda self, requested_schema=None: capsules})()
     assert tde.tensor(source).tolist() == [1, 2]
-    with pytest.raises((ValueError, BufferError), match="released"):
+    with pytest.raises(ValueError, match="released"):
         tde.tensor(source)
 
 
@@ -334,7 +333,7 @@ def test_capsules_cannot_be_used_twice():
 )
 def test_a_failing_stream_gives_its_message(column, chunks):
     producer = StreamProducer(column, chunks)
-    with pytest.raises(Exception, match="the disk is on fire"):
+    with pytest.raises(ValueError, match="the disk is on fire"):
         tde.tensor(producer)
     assert producer.released
 
@@ -342,6 +341,6 @@ def test_a_failing_stream_gives_its_message(column, chunks):
 @pytest.mark.parametrize("field", ["get_schema", "get_next"])
 def test_a_stream_with_a_null_callback_is_refused(field):
     producer = StreamProducer(int32s([1]), **{field: None})
-    with pytest.raises((ValueError, BufferError)):
+    with pytest.raises(ValueError, match="callback"):
         tde.tensor(producer)
     assert producer.released

@@ -242,7 +242,7 @@ class TestBareCapsule:
         producer = Producer(version=version)
         capsule = producer.capsule()
         tde.from_dlpack(capsule)
-        with pytest.raises((BufferError, ValueError), match=r"used|consumed"):
+        with pytest.raises(ValueError, match="found 'used_dltensor"):
             tde.from_dlpack(capsule)
         assert producer.deleted == 1
 
@@ -263,8 +263,8 @@ MALFORMED = {
     "opaque handle": ({"dtype": (OPAQUE, 64, 1)}, "dtype"),
     "odd width": ({"dtype": (INT, 24, 1)}, "dtype"),
     "no bits": ({"dtype": (FLOAT, 0, 1)}, "dtype"),
-    "vector lanes": ({"dtype": (FLOAT, 32, 4)}, "lanes"),
-    "no lanes": ({"dtype": (FLOAT, 32, 0)}, "lanes"),
+    "vector lanes": ({"dtype": (FLOAT, 32, 4)}, "lanes 4"),
+    "no lanes": ({"dtype": (FLOAT, 32, 0)}, "lanes 0"),
     "float6": ({"dtype": (15, 6, 1)}, "dtype"),
     "unknown device": ({"device": (99, 0)}, "device"),
 }
@@ -288,16 +288,15 @@ def test_malformed_descriptor_is_named_and_released(produce, fields, field):
 @pytest.mark.parametrize("produce", [Producer, ExchangeProducer])
 def test_a_foreign_major_version_is_released_unread(produce):
     producer = produce(version=(2, 0), shape=None)
-    with pytest.raises((BufferError, ValueError), match="version"):
+    with pytest.raises(BufferError, match="version 1, but found 2"):
         tde.from_dlpack(producer)
-    assert producer.exported > 0
     assert producer.released
 
 
 @every_constructor
 def test_a_misnamed_capsule_is_refused(convert):
     producer = Producer(name=b"something_else")
-    with pytest.raises((BufferError, ValueError), match="something_else"):
+    with pytest.raises(ValueError, match="something_else"):
         convert(producer)
     assert producer.released
 
@@ -307,7 +306,7 @@ def test_a_result_that_is_no_capsule_is_refused():
         def __dlpack__(self, **kwargs):
             return 42
 
-    with pytest.raises((BufferError, ValueError, TypeError), match="capsule"):
+    with pytest.raises(BufferError, match=r"capsule.*found int"):
         tde.from_dlpack(Wrong(np.ones(1)))
 
 
@@ -339,14 +338,14 @@ class TestFloat4:
     @pytest.mark.parametrize(
         ("fields", "reason"),
         [
-            ({"shape": (3,)}, "odd|even"),
-            ({"shape": (3,), "flags": PADDED}, "odd|even"),
+            ({"shape": (3,)}, "even"),
+            ({"shape": (3,), "flags": PADDED}, "even"),
             ({"shape": ()}, "dimension"),
             ({"shape": (4,), "version": None}, "legacy"),
         ],
     )
     def test_what_cannot_be_paired_is_refused(self, fields, reason):
         producer = Producer(np.zeros(8, "u1"), dtype=(FLOAT4, 4, 1), **fields)
-        with pytest.raises((BufferError, ValueError), match=reason):
+        with pytest.raises(BufferError, match=reason):
             tde.from_dlpack(producer)
         assert producer.released

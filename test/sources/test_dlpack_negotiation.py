@@ -109,15 +109,15 @@ class TestDeclining:
     @every_constructor
     def test_the_producers_error_is_kept(self, convert):
         error = BufferError("sharded")
-        with pytest.raises(Exception) as caught:
+        with pytest.raises(BufferError) as caught:
             convert(Declines(error))
-        assert error in (caught.value, caught.value.__cause__, caught.value.__context__)
+        assert caught.value is error
 
     def test_from_dlpack_uses_dlpack_alone(self):
         with pytest.raises(BufferError, match="not today"):
             tde.from_dlpack(DeclinesButHasArray(BufferError("not today")))
         source = HasArray(np.ones(1))
-        with pytest.raises((RuntimeError, TypeError, BufferError)):
+        with pytest.raises(RuntimeError, match="found HasArray"):
             tde.from_dlpack(source)
         assert source.calls == 0
 
@@ -190,7 +190,7 @@ class TestStreams:
 @pytest.mark.parametrize("device_id", [-1, 256])
 def test_a_device_id_that_would_wrap_is_refused(streams, device_id):
     producer = Producer(device=(CUDA, device_id))
-    with pytest.raises((BufferError, ValueError), match="device"):
+    with pytest.raises(BufferError, match=f"device_id {device_id}"):
         tde.from_dlpack(producer.capsule())
     assert producer.released
 

@@ -20,7 +20,7 @@ import torch_dlpack_ext as tde
 
 VALUES = [1, 2, 3, 4]
 shares_read_only = pytest.mark.skipif(torch.__version__ < "2.13", reason="older torch copies at once")
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = [pytest.mark.filterwarnings("error::UserWarning"), pytest.mark.usefixtures("warn_always")]
 
 
 def values():
@@ -33,13 +33,6 @@ def read_only_map(array=None):
     with tempfile.NamedTemporaryFile() as file:
         array.tofile(file.name)
         return np.memmap(file.name, array.dtype, "r")
-
-
-@pytest.fixture
-def warn_always():
-    torch.set_warn_always(True)
-    yield
-    torch.set_warn_always(False)
 
 
 SOURCES = {
@@ -211,14 +204,14 @@ def test_the_source_outlives_the_copy_and_dies_with_the_storage():
     "convert",
     [tde.from_numpy, lambda a: tde.asarray(a, copy=False), lambda a: tde.from_dlpack(a, copy=False)],
 )
-def test_asking_for_no_copy_shares_outright_and_warns(warn_always, convert):
+def test_asking_for_no_copy_shares_outright_and_warns(convert):
     source = read_only_map()
     with pytest.warns(UserWarning, match="not writable"):
         result = convert(source)
     assert result.data_ptr() == source.ctypes.data
 
 
-def test_a_4_gb_map_is_shared_outright_and_untouched(warn_always):
+def test_a_4_gb_map_is_shared_outright_and_untouched():
     pages = mmap.mmap(-1, 4 << 30, mmap.MAP_PRIVATE, prot=0)  # Any access would kill the process.
     source = read_only(np.frombuffer(pages, "f4"))
     for wrapped in [source, Only(source)]:

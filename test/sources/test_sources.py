@@ -26,7 +26,7 @@ import torch_dlpack_ext as tde
 
 ROW = [1, 2, 3]
 GRID = [[1, 2, 3], [4, 5, 6]]
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = [pytest.mark.filterwarnings("error::UserWarning"), pytest.mark.usefixtures("warn_always")]
 
 
 def grid(dtype):
@@ -152,7 +152,7 @@ class TestEverySource:
     def test_describe_agrees(self, make, values, dtype, inferred):
         description, result = tde.describe(make()), tde.as_tensor(make())
         assert (tuple(description.shape), description.device) == (result.shape, result.device)
-        assert description.dtype in (dtype, inferred)
+        assert description.dtype == result.dtype
         assert description.shares_memory == (description.copy_reason is None)
 
 
@@ -278,26 +278,26 @@ def test_a_lazy_array_is_computed_once():
 
 
 UNSUPPORTED = {
-    "strings": (np.array(["a"]), "str|<U1"),
-    "dates": (np.array(["2020-01-01"], "M8[D]"), "datetime"),
-    "durations": (np.array([1], "m8[s]"), "timedelta"),
-    "long double": (np.ones(2, np.longdouble), "longdouble|float128|long double"),
-    "records": (np.zeros(2, "i4,f4"), "void|record|struct|f0"),
-    "int4": (np.zeros(2, ml_dtypes.int4), "int4"),
-    "float8 that torch lacks": (np.zeros(2, ml_dtypes.float8_e3m4), "float8_e3m4"),
-    "objects that are strings": (np.array([1, "a"], object), "str"),
-    "ragged objects": (object_array([[1], [2, 3]]), r"\[1\]"),
-    "pandas strings": (pd.Series(["a"]), "str"),
-    "pandas dates": (pd.Series(pd.to_datetime(["2020-01-01"])), "date|time"),
-    "sparse matrix": (scipy.sparse.csr_matrix(np.eye(2)), "csr_matrix.*toarray"),
-    "sparse array": (scipy.sparse.coo_array(np.eye(2)), "coo_array.*toarray"),
+    "strings": (np.array(["a"]), TypeError, "<U1"),
+    "dates": (np.array(["2020-01-01"], "M8[D]"), TypeError, "datetime64"),
+    "durations": (np.array([1], "m8[s]"), TypeError, "timedelta64"),
+    "long double": (np.ones(2, np.longdouble), TypeError, "longdouble"),
+    "records": (np.zeros(2, "i4,f4"), TypeError, "void"),
+    "int4": (np.zeros(2, ml_dtypes.int4), TypeError, "int4"),
+    "float8 that torch lacks": (np.zeros(2, ml_dtypes.float8_e3m4), TypeError, "float8_e3m4"),
+    "objects that are strings": (np.array([1, "a"], object), TypeError, "'str'"),
+    "ragged objects": (object_array([[1], [2, 3]]), ValueError, r"\[1\]"),
+    "pandas strings": (pd.Series(["a"]), ValueError, "'str'"),
+    "pandas dates": (pd.Series(pd.to_datetime(["2020-01-01"])), TypeError, "datetime64"),
+    "sparse matrix": (scipy.sparse.csr_matrix(np.eye(2)), TypeError, "csr_matrix.*toarray"),
+    "sparse array": (scipy.sparse.coo_array(np.eye(2)), TypeError, "coo_array.*toarray"),
 }
 
 
-@pytest.mark.parametrize(("data", "naming"), UNSUPPORTED.values(), ids=UNSUPPORTED)
-def test_what_is_not_numbers_is_named(data, naming):
+@pytest.mark.parametrize(("data", "error", "naming"), UNSUPPORTED.values(), ids=UNSUPPORTED)
+def test_what_is_not_numbers_is_named(data, error, naming):
     for convert in [tde.tensor, tde.asarray, lambda d: tde.tensor([d])]:
-        with pytest.raises((TypeError, ValueError), match=f"(?is){naming}"):
+        with pytest.raises(error, match=naming):
             convert(data)
 
 
@@ -307,7 +307,7 @@ MALFORMED_INTERFACES = {
     "negative extent": ({"shape": (-1,)}, "shape"),
     "overflowing shape": ({"shape": (2**62, 2**62)}, "shape"),
     "extent beyond int64": ({"shape": (2**70,)}, "shape"),
-    "too many dimensions": ({"shape": (1,) * 129}, "shape|dim"),
+    "too many dimensions": ({"shape": (1,) * 129}, "ndim"),
     "strides of another length": ({"strides": (4, 4)}, "strides"),
     "no strides for a dimension": ({"strides": ()}, "strides"),
     "overflowing strides": ({"strides": (2**62,)}, "strides"),
@@ -317,16 +317,16 @@ MALFORMED_INTERFACES = {
     "NULL data": ({"data": (0, False)}, "data"),
     "empty data": ({"data": ()}, "data"),
     "data that is no address": ({"data": ("here", False)}, "data"),
-    "short buffer": ({"data": bytes(8)}, "data|buffer"),
-    "offset past the buffer": ({"data": bytes(12), "offset": 4}, "offset|data"),
-    "negative offset": ({"data": bytes(12), "offset": -4}, "offset|buffer"),
-    "strides before the buffer": ({"data": bytes(12), "strides": (-4,)}, "strides|buffer"),
+    "short buffer": ({"data": bytes(8)}, "8 bytes, too few"),
+    "offset past the buffer": ({"data": bytes(12), "offset": 4}, "12 bytes, too few"),
+    "negative offset": ({"data": bytes(12), "offset": -4}, "'offset'"),
+    "strides before the buffer": ({"data": bytes(12), "strides": (-4,)}, "too few.*strides"),
 }
 
 
 @pytest.mark.parametrize(("changes", "field"), MALFORMED_INTERFACES.values(), ids=MALFORMED_INTERFACES)
 def test_malformed_interface_is_named(changes, field):
-    with pytest.raises((TypeError, ValueError, BufferError), match=field):
+    with pytest.raises(TypeError if changes == {"typestr": "<f3"} else ValueError, match=field):
         tde.tensor(HasInterface(np.ones(3, "f4"), **changes))
 
 
@@ -334,7 +334,7 @@ def test_malformed_interface_is_named(changes, field):
 def test_interface_with_a_missing_key_is_refused(key):
     data = HasInterface(np.ones(3))
     del data.interface[key]
-    with pytest.raises((TypeError, ValueError, BufferError), match=key):
+    with pytest.raises(ValueError, match=f"'{key}'"):
         tde.tensor(data)
 
 
@@ -345,7 +345,7 @@ def test_an_interface_on_the_instance_is_found():
 
 @pytest.mark.parametrize("result", [None, "text"])
 def test_array_method_must_give_an_array(result):
-    with pytest.raises((TypeError, ValueError), match="__array__"):
+    with pytest.raises(TypeError, match="__array__"):
         tde.tensor(HasArray(result))
 
 

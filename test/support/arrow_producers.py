@@ -166,7 +166,7 @@ class _Exporter:
         for exported in self._in_capsules:
             if exported.release:
                 _RELEASE[type(exported)](ctypes.pointer(exported))
-        return all(lease.releases == 1 for lease in self._leases)
+        return {lease.releases for lease in self._leases} == {1}  # False too if none was handed out.
 
 
 class ArrayProducer(_Exporter):

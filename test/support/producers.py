@@ -237,8 +237,8 @@ class Producer:
 
     @property
     def released(self):
-        """Whether every managed tensor handed out so far has been deleted exactly once."""
-        return self.deleted == self.exported and all(export.deleted == 1 for export in self._exports)
+        """Whether any managed tensor has been handed out, and each has been deleted exactly once."""
+        return self.deleted == self.exported > 0 and all(export.deleted == 1 for export in self._exports)
 
 
 @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.POINTER(ctypes.c_void_p))
