@@ -298,6 +298,7 @@ def collate_and_report_sharing(batch):
     return result, [result["frame"].is_shared(), result["embedding"].is_shared()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("workers", "context"), [(0, None), (2, "fork"), (2, "spawn")])
 @pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader will create")
 def test_feeds_a_data_loader_from_shared_memory(workers, context):

@@ -292,6 +292,7 @@ def copy_between_fences():
         assert np.array_equal(wide, values)
 
 
+@pytest.mark.slow
 def test_kernels_stay_inside_both_arrays():
     isolated.call(copy_between_fences)
 
@@ -384,6 +385,7 @@ def count_threads_and_fork():
     assert isolated.in_fork(copy_in_child) == 0
 
 
+@pytest.mark.slow
 def test_pool_obeys_set_num_threads_and_survives_a_fork():
     isolated.call(count_threads_and_fork)
 
@@ -396,5 +398,6 @@ def convert_and_fork():
         assert isolated.in_fork(lambda data=data: (data * 2).sum() == 1_536_000, timeout=20) == 0
 
 
+@pytest.mark.slow
 def test_our_threads_do_not_hang_torch_in_a_forked_child():
     isolated.call(convert_and_fork)

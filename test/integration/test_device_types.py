@@ -356,6 +356,7 @@ def use_backend(order):
     del library
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ["before", "after"])
 def test_real_backend_registered_before_or_after_torch_generates_its_methods(order):
     isolated.call(use_backend, order)

@@ -190,6 +190,7 @@ sys.exit(7)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["script", "module"])
 def test_launcher_runs_a_program_as_python_would(form, tmp_path):
     folder = tmp_path.resolve()
@@ -206,18 +207,21 @@ def test_launcher_runs_a_program_as_python_would(form, tmp_path):
     assert done.returncode == 7
 
 
+@pytest.mark.slow
 def test_launcher_reports_an_uncaught_exception(tmp_path):
     (tmp_path / "fails.py").write_text("raise KeyError('lost')")
     done = isolated.python("-m", "torch_dlpack_ext", "fails.py", cwd=tmp_path)
     assert (done.returncode, done.stderr.splitlines()[-1]) == (1, "KeyError: 'lost'")
 
 
+@pytest.mark.slow
 def test_launcher_reports_a_missing_script():
     done = isolated.python("-m", "torch_dlpack_ext", "missing.py")
     assert done.returncode == 2
     assert "missing.py" in done.stderr and "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("option", "words"),
     [("--help", ["usage", "-m MODULE", "--version"]), ("--version", [TORCH_VERSION, tde.__version__])],
@@ -249,6 +253,7 @@ for step in (loss_of, torch.compile(loss_of, backend="aot_eager", fullgraph=True
 """
 
 
+@pytest.mark.slow
 def test_training_losses_are_identical_eager_and_compiled(tmp_path):
     script = tmp_path / "train.py"
     script.write_text(TRAINING)
@@ -257,6 +262,7 @@ def test_training_losses_are_identical_eager_and_compiled(tmp_path):
     assert isolated.output("-m", "torch_dlpack_ext", script).split() == stock
 
 
+@pytest.mark.slow
 def test_another_torch_is_reported_before_the_extension_loads(tmp_path):
     package = tmp_path / "torch_dlpack_ext"
     shutil.copytree(isolated.BUILD, package, ignore=shutil.ignore_patterns("*.so", "__pycache__"))

@@ -294,6 +294,7 @@ def test_replayed_graph_starts_from_a_fresh_constant(kind):
         assert_values(graph(torch.full((2, 2), 2.0)), scale=2)
 
 
+@pytest.mark.slow
 @each(SOME_CALLS)
 def test_export_keeps_the_constant(construct, make):
     source = make()
@@ -311,12 +312,14 @@ def compiled(function, **options):
     return torch.compile(function, backend="aot_eager", **options)
 
 
+@pytest.mark.slow
 @each(SOME_CALLS)
 def test_compile_is_right_for_any_source(construct, make):
     function = compiled(lambda x, source: (x + 1) * construct(source))
     assert_values(function(torch.ones(2, 2), make()), scale=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("construct", [tde.tensor, tde.from_dlpack, ops.tensor])
 def test_compile_does_not_freeze_a_source(construct):
     values = grid()
@@ -341,6 +344,7 @@ WHOLE_GRAPHS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("body", WHOLE_GRAPHS.values(), ids=WHOLE_GRAPHS)
 def test_fullgraph_compiles_what_torch_compiles(body):
     x = torch.tensor([5.0, 6.0])
@@ -358,17 +362,20 @@ LISTS_OF_TENSORS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("body", LISTS_OF_TENSORS.values(), ids=LISTS_OF_TENSORS)
 def test_fullgraph_stacks_tensors_as_eager_does(body):
     x = torch.tensor([5.0, 6.0])
     torch.testing.assert_close(compiled(body, fullgraph=True)(x), body(x), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_compiled_stack_is_row_major():
     x = torch.ones(2, 2, 2, 2).to(memory_format=torch.channels_last)
     assert compiled(lambda x: tde.tensor([x, x]), fullgraph=True)(x).is_contiguous()
 
 
+@pytest.mark.slow
 def test_compiled_is_device_type_follows_a_subclass():
     class OnCuda(torch.Tensor):
         is_cuda = property(lambda self: True)
@@ -377,6 +384,7 @@ def test_compiled_is_device_type_follows_a_subclass():
     assert function(torch.zeros(()), torch.ones(1).as_subclass(OnCuda)) == 1
 
 
+@pytest.mark.slow
 def test_compiled_narrowing_checks_its_values():
     with pytest.raises(RuntimeError, match="overflow"):
         compiled(lambda x: tde.tensor([x, x], dtype=torch.uint64), fullgraph=True)(torch.tensor([-1, 2]))
@@ -397,6 +405,7 @@ def test_real_tensor_in_a_list_is_a_constant_under_fake_mode():
         assert isinstance(tde.tensor([real]), FakeTensor)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["list", "keywords", "as_tensor of a tensor"])
 def test_fullgraph_compiles_the_operators(name):
     body, x = WHOLE_GRAPHS[name], torch.tensor([5.0, 6.0])
@@ -439,6 +448,7 @@ def test_subclass_is_never_raw_memory_to_collate_or_copy_into(wrap):
     assert array.tolist() == VALUES
 
 
+@pytest.mark.slow
 def test_import_loads_little_and_compile_still_works_afterwards():
     code = """
 import sys, torch
@@ -453,6 +463,7 @@ print(function(torch.ones(2)).tolist())
     assert isolated.output("-c", code).splitlines() == ["[] False", "[2.0, 3.0]"]
 
 
+@pytest.mark.slow
 def test_compile_works_when_dynamo_was_imported_first():
     code = """
 import torch, torch._dynamo

@@ -1,6 +1,7 @@
 """NumPy is optional: everything that takes no ndarray works where it cannot be imported."""
 
 import isolated
+import pytest
 
 PROGRAM = """
 import sys
@@ -22,5 +23,6 @@ except TypeError as error:
 """
 
 
+@pytest.mark.slow
 def test_package_works_without_numpy():
     assert "expected np.ndarray" in isolated.output("-c", PROGRAM)

@@ -404,6 +404,7 @@ def hand_over_256_megabytes():
     assert (destination == 7).all()
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized
 def test_type_and_layout_change_with_no_temporary():
     isolated.call(hand_over_256_megabytes)

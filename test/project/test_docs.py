@@ -36,12 +36,14 @@ def name_of(path):
     return path.name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if "```python" in text_of(page)], ids=name_of)
 def test_samples_run(page):
     """In a process of their own, as samples register device types and call install()."""
     isolated.output("-c", RUN_SAMPLES, page)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", EXAMPLES, ids=name_of)
 def test_example_runs(example):
     isolated.output(example)

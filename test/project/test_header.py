@@ -69,6 +69,7 @@ def test_get_include_holds_the_header():
     assert (Path(tde.get_include()) / "torch_dlpack_ext" / "managed_tensor.h").is_file()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("behaviour", "freed"),
     [
@@ -89,6 +90,7 @@ def test_owner(client, behaviour, freed):
     assert client.take_freed_count() == freed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("versioned", [False, True])
 def test_client_hands_a_tensor_to_python(client, versioned):
     tensor = tde.from_dlpack(new_capsule(client.produce(4, versioned, 0), NAMES[versioned], None))
@@ -98,6 +100,7 @@ def test_client_hands_a_tensor_to_python(client, versioned):
     assert client.take_freed_count() == 1
 
 
+@pytest.mark.slow
 def test_clients_read_only_flag_is_seen(client):
     capsule = new_capsule(client.produce(4, True, READ_ONLY), NAMES[True], None)
     assert tde.describe(capsule).read_only
@@ -105,6 +108,7 @@ def test_clients_read_only_flag_is_seen(client):
     assert client.take_freed_count() == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("versioned", "read_only"), [(False, False), (True, False), (True, True)])
 def test_python_hands_a_tensor_to_the_client(client, versioned, read_only):
     memory = np.arange(6, dtype="i4").reshape(2, 3)

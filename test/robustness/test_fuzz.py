@@ -27,7 +27,7 @@ HUGE = [2**61, 2**62, 2**63 - 1, -(2**62), -(2**63)]
 MEMORY = (np.arange(1 << 15) % 2 * (np.arange(1 << 15) % 61)).astype("u1")  # No NaN in any float type.
 MIDDLE = MEMORY.size // 2
 CONSTRUCTORS = [tde.tensor, tde.as_tensor, tde.asarray, lambda data: tde.tensor([data, data])[1]]
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 
 
 def fuzz(check, count=1500):

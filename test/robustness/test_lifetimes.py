@@ -123,6 +123,7 @@ def convert_a_million_times():
     assert after[2] == before[2], (before, after)
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized
 def test_a_million_conversions_grow_nothing():
     isolated.call(convert_a_million_times)
@@ -194,6 +195,7 @@ def exit_with_tensors_alive():
     print("leaving")
 
 
+@pytest.mark.slow
 def test_interpreter_exits_cleanly_with_tensors_alive():
     assert isolated.call(exit_with_tensors_alive) == "leaving\n"
 
@@ -228,6 +230,7 @@ def fork_while_threads_convert():
     assert inherited.tolist() == [0, 1, 2, 3]
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized  # A fork can inherit a lock of the sanitizer's allocator from another thread.
 def test_fork_during_use():
     isolated.call(fork_while_threads_convert)
@@ -285,6 +288,7 @@ def convert_for_ever(limit):
         tde.tensor(Endless())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [1000, 1_000_000])
 def test_producer_that_converts_itself_for_ever_is_a_recursion_error(limit):
     isolated.call(convert_for_ever, limit)
@@ -352,6 +356,7 @@ def interrupt_long_conversions():
     assert tde.tensor([row]).tolist() == [[1] * 4]
 
 
+@pytest.mark.slow
 def test_long_conversions_answer_ctrl_c():
     isolated.call(interrupt_long_conversions)
 
@@ -421,6 +426,7 @@ def refuse_input_past_a_limit():
             assert time.process_time() - started < 1
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized
 def test_input_past_a_limit_is_refused_within_a_second():
     isolated.call(refuse_input_past_a_limit, timeout=120)
@@ -450,6 +456,7 @@ def fail_to_allocate():
     assert sys.getrefcount(source) == references
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized
 def test_failed_allocation_is_an_exception_that_releases_the_source():
     isolated.call(fail_to_allocate)
@@ -484,6 +491,7 @@ def transpose_on_a_small_stack():
     assert np.array_equal(results[0][0].numpy(), source)
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized
 def test_copy_fits_a_small_thread_stack():
     isolated.call(transpose_on_a_small_stack)
