@@ -9,7 +9,7 @@
 
 namespace tde::copy {
 
-bool suits_aten(const Target& to, const Source& from, int64_t count) {
+bool suits_aten(const Target& to, const Input& from, int64_t count) {
   // Wrapping the memory in tensors takes microseconds, which only a long run repays.
   constexpr int64_t kLeastCount = int64_t{1} << 18;
   constexpr std::array<std::pair<ScalarType, ScalarType>, 6> kPairs{{
@@ -29,7 +29,8 @@ bool suits_aten(const Target& to, const Source& from, int64_t count) {
 
 void aten_cast(std::byte* to, ScalarType to_type, const std::byte* from, ScalarType from_type,
                int64_t count) {
-  const c10::impl::ForceDispatchKeyGuard unwatched(c10::DispatchKeySet{}, c10::DispatchKeySet{});
+  const c10::impl::ForceDispatchKeyGuard hidden_from_modes(c10::DispatchKeySet{},
+                                                           c10::DispatchKeySet{});
   const c10::InferenceMode no_autograd;
   const auto wrap = [count](const std::byte* data, ScalarType type) {
     return at::from_blob(const_cast<std::byte*>(data), {count}, at::dtype(type));

@@ -1,7 +1,7 @@
 // The engine's plain copy of a run of bytes.
 #pragma once
 
-#include "copy/avx2.h"
+#include "copy/kernels/table.h"
 
 namespace tde::copy {
 
@@ -9,15 +9,13 @@ namespace tde::copy {
 /// and AMD's Zen 3 runs that a byte at a time when the target's offset in its page is just past
 /// the source's.
 inline void copy_bytes(std::byte* to, const std::byte* from, int64_t count) {
-#if TDE_HAS_AVX2
   const uintptr_t lead =
       (reinterpret_cast<uintptr_t>(to) - reinterpret_cast<uintptr_t>(from)) % 4096;
-  if (count >= 2048 && lead != 0 && lead < 32 && use_avx2()) {
-    avx2::copy_bytes(to, from, count);
-    return;
+  if (count >= 2048 && lead != 0 && lead < 32) {
+    kernels().copy_close_bytes(to, from, count);
+  } else {
+    std::memcpy(to, from, count);
   }
-#endif
-  std::memcpy(to, from, count);
 }
 
 }  // namespace tde::copy

@@ -8,17 +8,12 @@
 
 namespace tde::copy {
 
-/// torch turns each item of a sequence into a Python float before it stores it, so a large
-/// integer is rounded twice there, and once in an array.
-enum class Rounding : uint8_t { Direct, ThroughDouble };
-
 class Conversion {
  public:
-  using Step = void (*)(std::byte* to, const std::byte* from, int64_t count);
-
   /// Bits and PaddedPairs are layouts: their values arrive here already unpacked.
-  /// Throws c10::TypeError if either type is opaque and they differ.
-  Conversion(const Element& from, ScalarType to, Rounding rounding = Rounding::Direct);
+  /// Throws c10::TypeError if either type is opaque and they differ. `through_double` is as in
+  /// Target.
+  Conversion(const Element& from, ScalarType to, bool through_double = false);
 
   [[nodiscard]] bool is_identity() const { return step_count_ == 0; }
 

@@ -40,17 +40,22 @@ inline bool is_packed(const Element& element) {
   return element.encoding == Encoding::Bits || element.encoding == Encoding::PaddedPairs;
 }
 
-/// Strides are in bytes and of any sign. No alignment is assumed anywhere in the engine.
-struct Source {
+/// The values that a copy reads. Strides, here and in Target, are in bytes and of any sign. No
+/// alignment is assumed anywhere in the engine.
+struct Input {
   const std::byte* data;
   IntArrayRef strides;
   Element element;
 };
 
+/// Where a copy writes, and as what.
 struct Target {
   std::byte* data;
   IntArrayRef strides;
   ScalarType type;
+  /// Whether a wide integer becomes a double on its way to a floating `type`, and so is rounded
+  /// twice.
+  bool through_double = false;
 };
 
 inline bool is_empty(IntArrayRef shape) {
@@ -59,6 +64,11 @@ inline bool is_empty(IntArrayRef shape) {
 
 inline int64_t size_of(ScalarType type) {
   return static_cast<int64_t>(c10::elementSize(type));
+}
+
+/// The size of one real number of `type`, of which a complex element has two.
+inline int64_t part_size_of(ScalarType type) {
+  return size_of(type) / (c10::isComplexType(type) ? 2 : 1);
 }
 
 /// Not bool.
@@ -94,6 +104,21 @@ auto visit_number_type(ScalarType type, Visitor visit) {
       return decltype(visit(std::type_identity<float>{})){};
   }
 #undef TDE_CASE
+}
+
+/// Returns `visit(Word{})` for the unsigned type of `size` bytes: 1, 2, 4 or 8.
+template <class Visitor>
+auto visit_word(int64_t size, Visitor visit) {
+  switch (size) {
+    case 2:
+      return visit(uint16_t{});
+    case 4:
+      return visit(uint32_t{});
+    case 8:
+      return visit(uint64_t{});
+    default:
+      return visit(uint8_t{});
+  }
 }
 
 inline bool is_number_type(ScalarType type) {

@@ -8,7 +8,7 @@ namespace tde::copy {
 namespace {
 
 /// The element count if both sides are one row-major run, and else -1.
-int64_t run_length(IntArrayRef shape, const Target& to, const Source& from) {
+int64_t run_length(IntArrayRef shape, const Target& to, const Input& from) {
   if (is_packed(from.element)) {
     return -1;
   }
@@ -26,13 +26,12 @@ int64_t run_length(IntArrayRef shape, const Target& to, const Source& from) {
 
 }  // namespace
 
-void copy(IntArrayRef shape, const Target& to, const Source& from, Rounding rounding,
-          Runner runner) {
+void copy(IntArrayRef shape, const Target& to, const Input& from, Runner runner) {
   if (is_empty(shape)) {
     return;
   }
   if (const int64_t count = run_length(shape, to, from); count > 0) {
-    const Conversion conversion(from.element, to.type, rounding);
+    const Conversion conversion(from.element, to.type, to.through_double);
     const int64_t to_size = size_of(to.type);
     const int64_t from_size = size_of(from.element.type);
     const bool by_aten = suits_aten(to, from, count) && may_use_threads();
@@ -44,12 +43,12 @@ void copy(IntArrayRef shape, const Target& to, const Source& from, Rounding roun
     });
     return;
   }
-  const Plan plan(shape, to, from, rounding);
+  const Plan plan(shape, to, from);
   schedule(plan.tiles(), plan.traffic(), runner,
            [&](int64_t first, int64_t last) { plan.run(to.data, from.data, first, last); });
 }
 
-void Batch::add(IntArrayRef shape, const Target& to, const Source& from) {
+void Batch::add(IntArrayRef shape, const Target& to, const Input& from) {
   if (is_empty(shape)) {
     return;
   }
@@ -57,10 +56,11 @@ void Batch::add(IntArrayRef shape, const Target& to, const Source& from) {
     return std::equal(a.begin(), a.end(), b.begin(), b.end(), std::equal_to<>());
   };
   if (plans_.empty() || last_.element != from.element || last_.type != to.type ||
-      !same(shape, last_.shape) || !same(from.strides, last_.from_strides) ||
-      !same(to.strides, last_.to_strides)) {
-    plans_.emplace_back(shape, to, from, rounding_);
-    last_ = {Dims(shape), Dims(to.strides), Dims(from.strides), from.element, to.type};
+      last_.through_double != to.through_double || !same(shape, last_.shape) ||
+      !same(from.strides, last_.from_strides) || !same(to.strides, last_.to_strides)) {
+    plans_.emplace_back(shape, to, from);
+    last_ = {Dims(shape),  Dims(to.strides), Dims(from.strides),
+             from.element, to.type,          to.through_double};
   }
   add_like_last(to.data, from.data);
 }

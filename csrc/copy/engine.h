@@ -1,6 +1,6 @@
 // The copy engine's front door: one strided copy, or many run together.
 //
-// Source and target must not overlap, unless they are the very same elements and only the byte
+// Input and target must not overlap, unless they are the very same elements and only the byte
 // order or sign changes. Nothing outside the target's elements is written, and nothing is read
 // before the source's lowest byte or after its highest.
 #pragma once
@@ -12,16 +12,13 @@
 
 namespace tde::copy {
 
-void copy(IntArrayRef shape, const Target& to, const Source& from, Rounding rounding,
-          Runner runner);
+void copy(IntArrayRef shape, const Target& to, const Input& from, Runner runner);
 
 /// Gathers small copies, so that threads can share them and equal layouts are planned once.
 /// Sources and targets must stay valid until run().
 class Batch {
  public:
-  explicit Batch(Rounding rounding) : rounding_(rounding) {}
-
-  void add(IntArrayRef shape, const Target& to, const Source& from);
+  void add(IntArrayRef shape, const Target& to, const Input& from);
   /// Adds a copy that differs from the last one added only in its addresses.
   void add_like_last(std::byte* to, const std::byte* from) {
     const int64_t earlier = jobs_.empty() ? 0 : jobs_.back().end_tile;
@@ -47,9 +44,9 @@ class Batch {
     Dims from_strides;
     Element element;
     ScalarType type = ScalarType::Undefined;
+    bool through_double = false;
   };
 
-  Rounding rounding_;
   Layout last_;
   std::vector<Plan> plans_;
   std::vector<Job> jobs_;

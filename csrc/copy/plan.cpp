@@ -4,8 +4,6 @@
 
 #include <memory>
 
-#include "copy/avx2.h"
-
 namespace tde::copy {
 namespace {
 
@@ -25,12 +23,12 @@ struct alignas(kCacheLine) Buffer {
 
 }  // namespace
 
-Plan::Plan(IntArrayRef shape, const Target& to, const Source& from, Rounding rounding)
+Plan::Plan(IntArrayRef shape, const Target& to, const Input& from)
     : element_(from.element),
       from_size_(size_of(from.element.type)),
       to_size_(size_of(to.type)),
       traffic_(c10::multiply_integers(shape) * (from_size_ + to_size_)),
-      conversion_(from.element, to.type, rounding),
+      conversion_(from.element, to.type, to.through_double),
       packed_(is_packed(element_)),
       move_only_(conversion_.is_identity() && !packed_),
       tiling_(shape, to, from, kTileBytes / std::max(from_size_, to_size_)) {
@@ -42,9 +40,12 @@ Plan::Plan(IntArrayRef shape, const Target& to, const Source& from, Rounding rou
   gathers_ = needs_buffer(tiling_.from(), from_size_);
   scatters_ = needs_buffer(tiling_.to(), to_size_);
   if (tiling_.is_wide_transpose()) {
-    streams_ =
-        use_avx2() && traffic_ >= kStreamedTraffic && tile.columns * to_size_ >= kStreamedRun;
-    const Steps steps = streams_ ? Steps{tile.columns * to_size_, to_size_} : tiling_.to();
+    if (kernels().stream != nullptr && traffic_ >= kStreamedTraffic &&
+        tile.columns * to_size_ >= kStreamedRun) {
+      streamer_ = &kernels();
+    }
+    const Steps steps =
+        streamer_ != nullptr ? Steps{tile.columns * to_size_, to_size_} : tiling_.to();
     out_ = Mover(to_size_, tile, steps, {to_size_, tiling_.staging_pitch()});
     return;
   }
@@ -83,9 +84,7 @@ void Plan::convert(std::byte* to, int64_t to_step, Rows from, Extent extent) con
   }
 }
 
-void Plan::stream_out([[maybe_unused]] std::byte* to, [[maybe_unused]] const std::byte* staged,
-                      [[maybe_unused]] Extent extent) const {
-#if TDE_HAS_AVX2
+void Plan::stream_out(std::byte* to, const std::byte* staged, Extent extent) const {
   constexpr int64_t kRowsAhead = 8;
   constexpr int64_t kStripBytes = 16;  // Of each column: what the transposing kernels take at once.
   Buffer<kStripBytes * kMostStagedColumns> strip;
@@ -104,11 +103,10 @@ void Plan::stream_out([[maybe_unused]] std::byte* to, [[maybe_unused]] const std
           }
         }
       }
-      avx2::stream(to + row * step, strip.bytes.data() + (row - first) * out_.to.row, bytes);
+      streamer_->stream(to + row * step, strip.bytes.data() + (row - first) * out_.to.row, bytes);
     }
   }
-  avx2::finish_streaming();
-#endif
+  streamer_->finish_streaming();
 }
 
 void Plan::run_wide_transpose(std::byte* to, const std::byte* from, int64_t first,
@@ -129,8 +127,8 @@ void Plan::run_wide_transpose(std::byte* to, const std::byte* from, int64_t firs
       }
       conversion_(staged.data() + column * tiling_.staging_pitch(), run, extent.rows);
     }
-    streams_ ? stream_out(to + to_offset, staged.data(), extent)
-             : out_(to + to_offset, staged.data(), extent);
+    streamer_ != nullptr ? stream_out(to + to_offset, staged.data(), extent)
+                         : out_(to + to_offset, staged.data(), extent);
   });
 }
 

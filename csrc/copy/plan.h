@@ -16,7 +16,7 @@ namespace tde::copy {
 class Plan {
  public:
   /// Only the layouts of `to` and `from` are read. `shape` has no zero.
-  Plan(IntArrayRef shape, const Target& to, const Source& from, Rounding rounding);
+  Plan(IntArrayRef shape, const Target& to, const Input& from);
 
   /// Tiles are the units of work that threads share.
   [[nodiscard]] int64_t tiles() const { return tiling_.count(); }
@@ -50,9 +50,10 @@ class Plan {
   bool packed_;     ///< The source is Bits or PaddedPairs.
   bool move_only_;  ///< `in_` goes straight to the target.
   Tiling tiling_;
-  bool gathers_;          ///< `in_` goes to a buffer.
-  bool scatters_;         ///< `out_` goes from a buffer to the target.
-  bool streams_ = false;  ///< `out_` goes to a buffer, and that past the caches to the target.
+  bool gathers_;   ///< `in_` goes to a buffer.
+  bool scatters_;  ///< `out_` goes from a buffer to the target.
+  /// If set, `out_` goes to a buffer, which these kernels write past the caches to the target.
+  const Kernels* streamer_ = nullptr;
   Mover in_;
   Mover out_;
 };

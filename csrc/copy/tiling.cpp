@@ -14,7 +14,7 @@ constexpr int64_t kTinyTile = 32;
 
 }  // namespace
 
-Tiling::Tiling(IntArrayRef shape, const Target& to, const Source& from, int64_t area) {
+Tiling::Tiling(IntArrayRef shape, const Target& to, const Input& from, int64_t area) {
   const int64_t to_size = size_of(to.type);
   const int64_t from_size = size_of(from.element.type);
   for (size_t d = 0; d < shape.size(); ++d) {

@@ -17,7 +17,7 @@ constexpr int64_t kMostStagedColumns = 1024;
 class Tiling {
  public:
   /// `shape` has no zero. A tile has at most `area` elements, unless it is_wide_transpose().
-  Tiling(IntArrayRef shape, const Target& to, const Source& from, int64_t area);
+  Tiling(IntArrayRef shape, const Target& to, const Input& from, int64_t area);
 
   /// Whether the source is contiguous down a tile's long columns, and the target along its long
   /// rows. Such a tile fits kStagingBytes in the target's type, with staging_pitch() bytes a

@@ -23,32 +23,28 @@ const char* name_of(Protocol protocol) {
   return names.at(static_cast<size_t>(protocol));
 }
 
-Span span_of(const Block& block) {
-  if (block.empty()) {
-    return {};
+c10::Device device_of(const ArrayView& view) {
+  const auto index = static_cast<c10::DeviceIndex>(view.device.device_id);
+  switch (view.device.device_type) {
+    case kDLCPU:
+      return c10::kCPU;
+    case kDLCUDA:
+    case kDLROCM:
+      return {c10::kCUDA, index};
+    case kDLOneAPI:
+      return {c10::kXPU, index};
+    case kDLMetal:
+      return {c10::kMPS, index};
+    case kDLOpenCL:
+      return {c10::DeviceType::OPENCL, index};
+    case kDLMAIA:
+      return {c10::kMAIA, index};
+    case kDLExtDev:
+      return {c10::kPrivateUse1, index};
+    default:
+      fail(PyExc_BufferError, "torch has no device for DLPack device_type ",
+           static_cast<int>(view.device.device_type));
   }
-  Span span{0, size_of(block.element.type)};
-  for (size_t d = 0; d < block.shape.size(); ++d) {
-    (block.strides[d] < 0 ? span.low : span.high) += (block.shape[d] - 1) * block.strides[d];
-  }
-  if (block.element.encoding == Encoding::Bits) {
-    span = {(span.low + block.element.detail) / 8, (span.high + block.element.detail + 7) / 8};
-  } else if (block.element.encoding == Encoding::PaddedPairs) {
-    (block.element.detail < 0 ? span.low : span.high) += block.element.detail;
-  }
-  return span;
-}
-
-Dims make_strides_positive(Block& block) {
-  Dims reversed;
-  block.data += span_of(block).low;
-  for (int64_t d = 0; d < block.ndim(); ++d) {
-    if (block.strides[d] < 0) {
-      block.strides[d] = -block.strides[d];
-      reversed.push_back(d);
-    }
-  }
-  return reversed;
 }
 
 void validate_ndim(int64_t ndim, Protocol protocol) {
@@ -99,23 +95,6 @@ void validate(Block& block, Protocol protocol) {
     malformed(protocol, "data and strides ", tuple_text(block.strides),
               " overflow the address space");
   }
-}
-
-Dims row_major_strides(IntArrayRef shape, int64_t size) {
-  Dims strides(shape.size());
-  for (size_t d = shape.size(); d-- > 0;) {
-    strides[d] = size;
-    size *= std::max<int64_t>(shape[d], 1);
-  }
-  return strides;
-}
-
-std::string tuple_text(IntArrayRef values) {
-  return c10::str("(", c10::Join(", ", values), values.size() == 1 ? ",)" : ")");
-}
-
-std::string index_text(IntArrayRef index) {
-  return index.empty() ? "" : c10::str("[", c10::Join("][", index), "]");
 }
 
 }  // namespace tde

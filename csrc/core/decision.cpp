@@ -2,8 +2,6 @@
 
 #include <c10/core/impl/VirtualGuardImpl.h>
 
-#include "core/allocate.h"
-
 namespace tde {
 namespace {
 
@@ -11,28 +9,78 @@ namespace {
 /// Above this size that surprise costs more than the protection is worth.
 constexpr int64_t kLargestProtected = int64_t{1} << 30;
 
-bool is_laid_out_as_copy(const ArrayView& view) {
-  const int64_t size = size_of(view.element.type);
-  const Dims strides =
-      view.sequence_type ? row_major_strides(view.shape, 1) : strides_of_copy(view);
-  return std::ranges::equal(strides, view.strides,
-                            [size](int64_t a, int64_t b) { return a * size == b; });
+/// Whether a tensor on `actual` satisfies a request for `wanted`, which may have no index.
+bool satisfies(c10::Device actual, c10::Device wanted) {
+  if (actual == wanted || actual.type() != wanted.type() || actual.is_cpu() || actual.is_meta()) {
+    return actual == wanted;  // torch copies to "cpu:0", as it would to another device.
+  }
+  return actual ==
+         (wanted.has_index() ? wanted : c10::impl::VirtualGuardImpl(wanted.type()).getDevice());
 }
 
-const char* request_obstacle(const ArrayView& view, const Request& request) {
-  if (request.dtype.value_or(view.natural_type()) != view.element.type) {
-    return view.sequence_type ? kSequenceReason : "another dtype was asked for";
+/// Whether the block's stride is `strides` elements along every dimension that is stepped along.
+bool lies_as(const Block& block, IntArrayRef strides) {
+  for (size_t d = 0; d < strides.size() && !block.empty(); ++d) {
+    if (block.shape[d] > 1 && block.strides[d] != strides[d] * size_of(block.element.type)) {
+      return false;
+    }
   }
-  if (request.device && !satisfies(device_of(view), *request.device)) {
+  return true;
+}
+
+bool has_strides_of_copy(const Block& block, const Request& request) {
+  const int64_t size = size_of(block.element.type);
+  return std::ranges::equal(request.strides.empty() ? strides_of_copy(block) : request.strides,
+                            block.strides, [size](int64_t a, int64_t b) { return a * size == b; });
+}
+
+const char* obstacle_to_sharing(const Candidate& source, const Request& request) {
+  if (source.obstacle != nullptr) {
+    return source.obstacle;
+  }
+  if (request.dtype.value_or(source.type) != source.type) {
+    return "another dtype was asked for";
+  }
+  if (request.device && !satisfies(source.device, *request.device)) {
     return "another device was asked for";
   }
+  if (!request.strides.empty() && !lies_as(*source.block, request.strides)) {
+    return "it is not dense in that dim_order";
+  }
   return request.pin_memory ? "pinned memory was asked for" : nullptr;
+}
+
+Decision cheapest_way(const Candidate& source, const Request& request) {
+  const char* obstacle = obstacle_to_sharing(source, request);
+  const bool is_private = source.provenance == Provenance::Private;
+  if (request.copy == CopyMode::Always) {
+    const bool adopts =
+        obstacle == nullptr && is_private && has_strides_of_copy(*source.block, request);
+    return {adopts ? Action::Adopt : Action::Copy,
+            source.obstacle != nullptr ? source.obstacle : request.why_always};
+  }
+  if (obstacle != nullptr) {
+    return {Action::Copy, obstacle};
+  }
+  if (is_private || (source.provenance == Provenance::Copied && !source.read_only)) {
+    return {Action::Share, "its library hands out a copy"};
+  }
+  if (!source.read_only || !source.device.is_cpu() || source.block->empty()) {
+    return {Action::Share};
+  }
+  if (request.copy == CopyMode::Never || span_of(*source.block).size() > kLargestProtected) {
+    return {Action::ShareUnprotected};
+  }
+  if (compat::kHasMaterializer) {
+    return {Action::ShareUntilWritten};
+  }
+  return {Action::Copy, "it is read-only, and copying on the first write needs torch 2.13"};
 }
 
 }  // namespace
 
 const char* layout_obstacle(const ArrayView& view) {
-  if (!view.parts.empty()) {
+  if (view.column) {
     return "its data is in several chunks or columns";
   }
   switch (view.element.encoding) {
@@ -67,62 +115,17 @@ const char* layout_obstacle(const ArrayView& view) {
   return nullptr;
 }
 
-Decision decide(const ArrayView& view, const Request& request) {
-  const char* reason = layout_obstacle(view);
-  reason = reason != nullptr ? reason : request_obstacle(view, request);
-  if (reason != nullptr) {
-    return {Action::Copy, reason};
-  }
-  if (request.copy == CopyMode::Always || view.sequence_type) {
-    reason = view.sequence_type ? kSequenceReason : "a copy was asked for";
-    return {view.exclusive && is_laid_out_as_copy(view) ? Action::Adopt : Action::Copy, reason};
-  }
-  if (view.exclusive ||
-      (view.is_detached && view.protocol == Protocol::DLPack && !view.read_only)) {
-    return {Action::Share, "its library hands out a copy"};
-  }
-  if (!view.read_only || !view.on_host() || view.empty()) {
-    return {Action::Share};
-  }
-  if (request.copy == CopyMode::Never || span_of(view).size() > kLargestProtected) {
-    return {Action::ShareUnprotected};
-  }
-  if (compat::kHasMaterializer) {
-    return {Action::ShareUntilWritten};
-  }
-  return {Action::Copy, "it is read-only, and copying on the first write needs torch 2.13"};
+Candidate candidate_of(const ArrayView& view) {
+  return {layout_obstacle(view), view.element.type, device_of(view), &view,
+          view.provenance,       view.read_only};
 }
 
-c10::Device device_of(const ArrayView& view) {
-  const auto index = static_cast<c10::DeviceIndex>(view.device.device_id);
-  switch (view.device.device_type) {
-    case kDLCPU:
-      return c10::kCPU;
-    case kDLCUDA:
-    case kDLROCM:
-      return {c10::kCUDA, index};
-    case kDLOneAPI:
-      return {c10::kXPU, index};
-    case kDLMetal:
-      return {c10::kMPS, index};
-    case kDLOpenCL:
-      return {c10::DeviceType::OPENCL, index};
-    case kDLMAIA:
-      return {c10::kMAIA, index};
-    case kDLExtDev:
-      return {c10::kPrivateUse1, index};
-    default:
-      fail(PyExc_BufferError, "torch has no device for DLPack device_type ",
-           static_cast<int>(view.device.device_type));
+Decision decide(const Candidate& source, const Request& request) {
+  Decision decision = cheapest_way(source, request);
+  if (request.copy == CopyMode::Never && decision.copy_reason != nullptr) {
+    decision.action = Action::Refuse;
   }
-}
-
-bool satisfies(c10::Device actual, c10::Device wanted) {
-  if (actual.type() != wanted.type() || actual.is_cpu() || actual.is_meta()) {
-    return actual == wanted;  // torch copies to "cpu:0", as it would to another device.
-  }
-  return actual ==
-         (wanted.has_index() ? wanted : c10::impl::VirtualGuardImpl(wanted.type()).getDevice());
+  return decision;
 }
 
 }  // namespace tde

@@ -1,47 +1,67 @@
-// Share or copy: the one decision that the constructors act on and describe() reports.
+// Share or copy: the one decision, which the constructors and export() act on and describe()
+// reports.
 #pragma once
 
 #include <c10/core/Device.h>
 
 #include "core/array_view.h"
+#include "core/placement.h"
+#include "core/rules.h"
 
 namespace tde {
 
 enum class CopyMode : uint8_t { IfNeeded, Always, Never };
 
+/// What the caller wants of the result. Whatever is left out stays as it is in the source.
 struct Request {
-  std::optional<ScalarType> dtype;
-  std::optional<c10::Device> device;
+  std::optional<ScalarType> dtype{};
+  std::optional<c10::Device> device{};
   CopyMode copy = CopyMode::IfNeeded;
   bool pin_memory = false;
+  Dims strides{};  ///< In elements, and dense.
+  Rules rules = Rules::Cast;
+  const char* why_always = "a copy was asked for";  ///< The reason to report for CopyMode::Always.
+
+  /// Where a copy goes, for a source on `home`.
+  [[nodiscard]] Placement placement(c10::Device home) const {
+    return Placement(device.value_or(home),
+                     pin_memory ? Placement::Memory::Pinned : Placement::Memory::Heap);
+  }
 };
+
+/// What the decision needs to know of a source, be it foreign memory, a tensor or a list.
+struct Candidate {
+  /// Why the memory cannot be handed on as it lies, whatever is requested, or null if it can.
+  const char* obstacle = nullptr;
+  ScalarType type = ScalarType::Undefined;
+  c10::Device device = c10::kCPU;
+  /// Needed if strides are requested, or if either field below is set.
+  const Block* block = nullptr;
+  Provenance provenance = Provenance::Own;
+  bool read_only = false;
+};
+
+/// The view must outlive the result.
+Candidate candidate_of(const ArrayView& view);
 
 enum class Action : uint8_t {
   Share,
-  ShareUntilWritten,
-  ShareUnprotected,  ///< Read-only, but too large to copy on a whim, or promised never to be
-                     ///< copied.
-  Adopt,             ///< The memory is exclusive, and already what a copy would be.
+  ShareUntilWritten,  ///< The source is read-only, so the first write moves the tensor to a copy.
+  /// The source is read-only, but a copy is ruled out by the caller or by its size.
+  ShareUnprotected,
+  Adopt,  ///< The memory is private, and already just what a copy would be.
   Copy,
+  Refuse,  ///< A copy is needed, and the caller has ruled one out.
 };
 
 struct Decision {
   Action action;
-  const char* copy_reason = nullptr;  ///< Null if the tensor will see the source's own memory.
+  const char* copy_reason = nullptr;  ///< Null if the result will see the source's own memory.
 };
 
-/// The reason given for a list, and for whatever else torch reads item by item.
-constexpr const char* kSequenceReason = "torch reads it as a sequence, and copies every sequence";
-
-Decision decide(const ArrayView& view, const Request& request);
+Decision decide(const Candidate& source, const Request& request);
 
 /// Why no tensor can describe the view's memory as it lies, or null if one can.
 const char* layout_obstacle(const ArrayView& view);
-
-/// The device of the tensor that shares `view`.
-c10::Device device_of(const ArrayView& view);
-
-/// Whether a tensor on `actual` satisfies a request for `wanted`, which may have no index.
-bool satisfies(c10::Device actual, c10::Device wanted);
 
 }  // namespace tde

@@ -56,11 +56,14 @@ bool overlaps_itself(const Block& block) {
 }
 
 bool may_overlap(const ArrayView& view, const Block& block) {
-  if (view.parts.empty()) {
+  if (!view.column) {
     return spans_meet(view, block);
   }
-  return std::ranges::any_of(view.parts,
-                             [&](const Part& part) { return spans_meet(part.block, block); });
+  bool meets = false;
+  Parts(*view.column).for_each([&](const Block& part, int64_t /*row*/, int64_t /*column*/) {
+    meets = meets || spans_meet(part, block);
+  });
+  return meets;
 }
 
 }  // namespace tde

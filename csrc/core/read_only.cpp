@@ -5,7 +5,7 @@
 
 #include <mutex>
 
-#include "core/allocate.h"
+#include "core/placement.h"
 
 namespace tde {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "core/interpreter.h"
+#include "runtime/interpreter.h"
 
 namespace tde {
 

@@ -3,13 +3,13 @@
 #include <ATen/DLConvertor.h>
 #include <c10/core/CPUAllocator.h>
 
-#include "core/allocate.h"
 #include "core/element_types.h"
-#include "core/modes.h"
+#include "core/fit.h"
 #include "core/read_only.h"
-#include "core/streams.h"
-#include "core/torch_python.h"
 #include "core/transfer.h"
+#include "runtime/modes.h"
+#include "runtime/streams.h"
+#include "runtime/torch_python.h"
 
 namespace tde {
 namespace {
@@ -50,8 +50,8 @@ at::Tensor repair_on_device(ArrayView&& view) {
     fail(PyExc_BufferError, "cannot convert this device array: ", layout_obstacle(view));
   }
   const Dims shape = view.shape;
-  const int64_t parts = c10::isComplexType(element.type) ? 2 : 1;
-  const int64_t part_size = size_of(element.type) / parts;
+  const int64_t part_size = part_size_of(element.type);
+  const int64_t parts = size_of(element.type) / part_size;
   Dims flipped = make_strides_positive(view);
   view.shape.append({parts, part_size});
   view.strides.append({part_size, 1});
@@ -60,44 +60,41 @@ at::Tensor repair_on_device(ArrayView&& view) {
     flipped.push_back(view.ndim() - 1);
   }
   const at::Tensor bytes = share(std::move(view));
-  const Unwatched unwatched;
+  const HiddenFromModes hidden;
   const at::Tensor packed = flipped.empty() ? bytes.clone(c10::MemoryFormat::Contiguous)
                                             : bytes.flip(flipped).contiguous();
   finish_queued_work(bytes.device());
   return packed.view(-1).view(element.type).view(shape);
 }
 
-at::Tensor copy_from_device(ArrayView&& view, const Request& request, c10::Device device) {
+at::Tensor copy_from_device(ArrayView&& view, const Request& request) {
   const ScalarType type = request.dtype.value_or(view.element.type);
   const bool repaired = layout_obstacle(view) != nullptr;
   const at::Tensor source = device_tensor(std::move(view));
-  const c10::Device home = source.device();
-  at::Tensor result =
-      convert_tensor(publish(source, home, /*shared=*/true), device, type, !repaired);
-  finish_queued_work(home);
-  return request.pin_memory ? result.pin_memory() : result;
+  at::Tensor result = request.placement(source.device()).convert(source, type, /*copy=*/!repaired);
+  finish_queued_work(source.device());
+  return result;
 }
 
-at::Tensor copy_from_host(ArrayView&& view, const Request& request, c10::Device device) {
-  const ScalarType type = request.dtype.value_or(view.natural_type());
-  const bool as_sequence = view.sequence_type.has_value();
-  const Dims strides = as_sequence ? row_major_strides(view.shape, 1) : strides_of_copy(view);
-  if (device.is_meta()) {
-    return at::empty_strided(view.shape, strides, at::dtype(type).device(device));
+at::Tensor copy_from_host(ArrayView&& view, const Request& request) {
+  const Placement placement = request.placement(c10::kCPU);
+  const ScalarType type = request.dtype.value_or(view.element.type);
+  const Dims strides = request.strides.empty() ? strides_of_copy(view) : request.strides;
+  if (!placement.needs_values()) {
+    return placement.allocate_on_device(view.shape, type, strides);
   }
-  if (as_sequence) {
-    require_fit(view, type, Fit::LikeTorch, locate_in_data);
-  } else if (!device.is_cpu() && !request.pin_memory && layout_obstacle(view) == nullptr &&
-             is_plain_eager()) {
-    return convert_tensor(share(std::move(view)), device, type, /*copy=*/true);
+  if (request.rules != Rules::Cast) {
+    require_fit(view, type, request.rules, locate_in_data);
+  } else if (placement.uploads_directly() && layout_obstacle(view) == nullptr) {
+    return placement.convert(share(std::move(view)), type, /*copy=*/true);
   } else if (c10::isComplexType(view.element.type) && !c10::isComplexType(type) &&
              type != ScalarType::Bool) {
     TORCH_WARN_ONCE("Converting complex values to a real dtype discards the imaginary part");
   }
-  at::Tensor result = allocate(view.shape, type, strides, request.pin_memory);
-  transfer(view, target_of(block_of(result, /*for_writing=*/true)),
-           as_sequence ? copy::Rounding::ThroughDouble : copy::Rounding::Direct);
-  return publish(std::move(result), device, /*shared=*/false);
+  at::Tensor result = placement.allocate(view.shape, type, strides);
+  const Block block = block_of(result, /*for_writing=*/true);
+  transfer(view, {block.data, block.strides, type, rounds_through_double(request.rules)});
+  return placement.deliver(std::move(result));
 }
 
 }  // namespace
@@ -111,23 +108,21 @@ at::Tensor share(ArrayView&& view) {
 }
 
 at::Tensor device_tensor(ArrayView&& view) {
-  return layout_obstacle(view) == nullptr ? share(std::move(view))
-                                          : repair_on_device(std::move(view));
+  return announce(
+      layout_obstacle(view) == nullptr ? share(std::move(view)) : repair_on_device(std::move(view)),
+      /*shared=*/true);
 }
 
 at::Tensor to_tensor(ArrayView&& view, const Request& request) {
-  const Decision decision = decide(view, request);
-  if (request.copy == CopyMode::Never && decision.copy_reason != nullptr) {
-    fail(PyExc_ValueError, "cannot share this array's memory: ", decision.copy_reason,
-         "; use as_tensor, which copies when it must");
-  }
+  const Decision decision = decide(candidate_of(view), request);
   at::Tensor tensor;
   switch (decision.action) {
-    case Action::Copy: {
-      const c10::Device device = request.device.value_or(device_of(view));
-      return view.on_host() ? copy_from_host(std::move(view), request, device)
-                            : copy_from_device(std::move(view), request, device);
-    }
+    case Action::Refuse:
+      fail(PyExc_ValueError, "cannot share this array's memory: ", decision.copy_reason,
+           "; use as_tensor, which copies when it must");
+    case Action::Copy:
+      return view.on_host() ? copy_from_host(std::move(view), request)
+                            : copy_from_device(std::move(view), request);
     case Action::Share:
       tensor = share(std::move(view));
       break;
@@ -151,8 +146,7 @@ at::Tensor to_tensor(ArrayView&& view, const Request& request) {
       mark_unprotected(tensor, std::move(view.owner));
       break;
   }
-  const c10::Device home = tensor.device();
-  return publish(std::move(tensor), home, /*shared=*/decision.action != Action::Adopt);
+  return announce(std::move(tensor), /*shared=*/decision.action != Action::Adopt);
 }
 
 }  // namespace tde

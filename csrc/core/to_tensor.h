@@ -14,7 +14,8 @@ at::Tensor to_tensor(ArrayView&& view, const Request& request);
 /// There must be no layout_obstacle().
 at::Tensor share(ArrayView&& view);
 
-/// A device view as a tensor on its device: shared if it can be, and else repaired there.
+/// A device view as a tensor on its device: shared if it can be, and else repaired there. It has
+/// been announced to the modes.
 at::Tensor device_tensor(ArrayView&& view);
 
 }  // namespace tde

@@ -1,9 +1,9 @@
 // The five constructors as METH_FASTCALL functions: their arguments, and torch-function modes.
 #include <array>
 
-#include "core/torch_python.h"
 #include "python/bindings.h"
-#include "python/builtins.h"
+#include "python/rerouting.h"
+#include "runtime/torch_python.h"
 
 namespace tde {
 namespace {
@@ -129,7 +129,7 @@ py::object call_through_modes(Constructor constructor, const py::tuple& args,
 }
 
 PyObject* call(Constructor constructor, PyObject* const* args, Py_ssize_t count, PyObject* names) {
-  return guarded([&] {
+  return enter_from_cpython([&] {
     const bool sees_modes = constructor <= Constructor::AsArray;
     PyObject* data = nullptr;
     Arguments arguments;
@@ -139,7 +139,7 @@ PyObject* call(Constructor constructor, PyObject* const* args, Py_ssize_t count,
       }
       // torch words the error, or knows a keyword that only some versions have (`names`).
       const auto [positional, keywords] = unpack_call(args, count, names);
-      return call_stock(constructor, positional, keywords);
+      return call_builtin(torch_builtin(constructor), positional, keywords);
     }
     if (sees_modes && at::impl::torch_function_mode_enabled() &&
         !compat::take_skip_torch_function() && !apply_default_device(arguments)) {

@@ -1,9 +1,9 @@
 // Tensor.is_<name> and Tensor.<name>() for device types that torch has none for.
 #include <deque>
 
-#include "core/torch_python.h"
 #include "python/bindings.h"
-#include "python/builtins.h"
+#include "python/rerouting.h"
+#include "runtime/torch_python.h"
 
 namespace tde {
 namespace {
@@ -36,7 +36,7 @@ PyObject* get_property(PyObject* self, void* closure) {
       Py_RETURN_FALSE;
     }
   }
-  return guarded([&]() -> py::object {
+  return enter_from_cpython([&]() -> py::object {
     if (has_torch_function(self)) {
       return call_torch_function(type.property.attr("__get__"), "__get__", self,
                                  py::make_tuple(py::handle(self)), {});
@@ -85,7 +85,7 @@ py::object move_to(const std::string& name, const py::tuple& args, const py::dic
 }
 
 PyObject* call_mover(PyObject* capsule, PyObject* const* args, Py_ssize_t count, PyObject* names) {
-  return guarded([&] {
+  return enter_from_cpython([&] {
     const auto& type = *static_cast<DeviceType*>(PyCapsule_GetPointer(capsule, nullptr));
     if (count == 0 || !is_tensor(args[0])) {
       fail(PyExc_TypeError, "Tensor.", type.name, "() needs a tensor");
@@ -111,9 +111,9 @@ py::tuple make_device_type(const std::string& name) {
       METH_FASTCALL | METH_KEYWORDS,
       "Move the tensor to this type of device. Takes device=None, non_blocking=False and\n"
       "any other keyword of Tensor.to."};
-  type.property = checked(PyDescr_NewGetSet(tensor_class(), &type.getset)).release();
-  type.function = checked(PyCFunction_New(&type.method, py::capsule(&type).ptr())).release();
-  return py::make_tuple(type.property, checked(PyInstanceMethod_New(type.function.ptr())));
+  type.property = steal_or_throw(PyDescr_NewGetSet(tensor_class(), &type.getset)).release();
+  type.function = steal_or_throw(PyCFunction_New(&type.method, py::capsule(&type).ptr())).release();
+  return py::make_tuple(type.property, steal_or_throw(PyInstanceMethod_New(type.function.ptr())));
 }
 
 py::list built_in_types() {

@@ -6,14 +6,14 @@
 
 #include <numeric>
 
-#include "core/allocate.h"
+#include "assemble/tensor_values.h"
 #include "core/decision.h"
 #include "core/element_types.h"
-#include "core/modes.h"
 #include "core/read_only.h"
-#include "core/torch_python.h"
+#include "core/transfer.h"
 #include "python/bindings.h"
-#include "python/narrowing.h"
+#include "runtime/modes.h"
+#include "runtime/torch_python.h"
 #include "sources/dlpack.h"
 #include "sources/tensor.h"
 
@@ -30,17 +30,12 @@ constexpr auto locate_in_tensor = [](IntArrayRef index) { return "tensor" + inde
 at::Tensor copy_of(py::handle object, ScalarType type, IntArrayRef strides, c10::Device device) {
   const at::Tensor& tensor = unpack_tensor(object);
   if (!tensor.is_cpu()) {
-    return at::empty_strided(tensor.sizes(), strides, at::dtype(type).device(device)).copy_(tensor);
+    return Placement(device).allocate_on_device(tensor.sizes(), type, strides).copy_(tensor);
   }
   const ArrayView view = view_tensor(is_plain_memory(tensor) ? tensor : snapshot(object));
-  at::Tensor copy = allocate(view.shape, type, strides);
-  transfer(view, target_of(block_of(copy, /*for_writing=*/true)), copy::Rounding::Direct);
+  at::Tensor copy = Placement().allocate(view.shape, type, strides);
+  transfer(view, target_of(block_of(copy, /*for_writing=*/true)));
   return copy;
-}
-
-Dims strides_like(const at::Tensor& tensor) {
-  return strides_of_copy(
-      {nullptr, shape_of(tensor), byte_strides_of(tensor), {tensor.scalar_type()}});
 }
 
 /// The capsule deletes the tensor unless a consumer has renamed it.
@@ -58,7 +53,7 @@ py::object into_capsule(ManagedTensor managed) {
   };
   const char* name = managed.version() ? kVersionedCapsule : kLegacyCapsule;
   // The capsule is made first, so that its failure leaves `managed` the owner.
-  py::object capsule = checked(PyCapsule_New(&managed, name, nullptr));
+  py::object capsule = steal_or_throw(PyCapsule_New(&managed, name, nullptr));
   PyCapsule_SetPointer(capsule.ptr(),
                        std::visit([](void* pointer) { return pointer; }, managed.release()));
   PyCapsule_SetDestructor(capsule.ptr(), destroy);
@@ -90,6 +85,10 @@ ManagedTensor describe_host_tensor(const at::Tensor& tensor, bool versioned, boo
                    : ManagedTensor::legacy(described, context, deleter);
 }
 
+CopyMode copy_mode(std::optional<bool> copy) {
+  return !copy ? CopyMode::IfNeeded : *copy ? CopyMode::Always : CopyMode::Never;
+}
+
 class Export {
  public:
   Export(at::Tensor tensor, bool read_only) : tensor_(std::move(tensor)), read_only_(read_only) {
@@ -106,16 +105,19 @@ class Export {
 
   [[nodiscard]] py::object capsule(const py::object& stream, std::optional<Pair> max_version,
                                    std::optional<Pair> wanted, std::optional<bool> copy) const {
-    const Unwatched unwatched;
+    const HiddenFromModes hidden;
     require_storage(tensor_);
     const bool versioned = max_version && max_version->first >= 1;
-    const bool moves = wanted && *wanted != device();
-    if (moves && (*wanted != Pair{kDLCPU, 0} || copy == false)) {
+    const bool moves = wanted && *wanted != this->device();
+    const c10::Device device = moves ? c10::Device(c10::kCPU) : tensor_.device();
+    const Action action =
+        decide({.device = tensor_.device()}, {.device = device, .copy = copy_mode(copy)}).action;
+    if (action == Action::Refuse || (moves && *wanted != Pair{kDLCPU, 0})) {
       fail(PyExc_BufferError, "cannot export to device ",
            tuple_text({wanted->first, wanted->second}), " from ", tensor_.device(),
            copy == false ? " without a copy" : "");
     }
-    const bool copies = moves || copy == true;
+    const bool copies = action == Action::Copy;
     if (read_only_ && !versioned) {
       fail(PyExc_BufferError,
            "a legacy DLPack capsule cannot say that it is read-only; pass max_version=(1, 0) or "
@@ -125,10 +127,9 @@ class Export {
     if (made_) {
       made_->block(current_stream());
     }
-    const at::Tensor given =
-        copies ? copy_of(wrap_tensor(tensor_), tensor_.scalar_type(), strides_like(tensor_),
-                         moves ? c10::kCPU : tensor_.device())
-               : tensor_;
+    const at::Tensor given = copies ? copy_of(wrap_tensor(tensor_), tensor_.scalar_type(),
+                                              strides_of_copy(layout_of(tensor_)), device)
+                                    : tensor_;
     if (given.is_cpu() && !stream.is_none() && !stream.equal(py::int_(-1))) {
       fail(PyExc_ValueError, "expected stream=None for host memory, but found ",
            std::string(py::repr(stream)));
@@ -169,22 +170,13 @@ Dims strides_for_order(IntArrayRef shape, const std::vector<int64_t>& order) {
   return strides_in_order(shape, order);
 }
 
-/// Why the tensor cannot be handed over as it is, or null.
-const char* export_obstacle(const at::Tensor& tensor, ScalarType type,
-                            const std::optional<Dims>& strides) {
-  if (type != tensor.scalar_type()) {
-    return "another dtype was asked for";
-  }
+/// Why DLPack cannot describe the tensor as it lies, or null if it can.
+const char* export_obstacle(const at::Tensor& tensor) {
   if (tensor.is_conj() || tensor.is_neg()) {
     return "its conj or neg bit must be resolved";
   }
   if (tensor.is_cpu() ? !is_plain_memory(tensor) : tensor.key_set().has(c10::DispatchKey::Python)) {
     return "its values are not plain memory";
-  }
-  for (int64_t d = 0; strides && tensor.numel() > 0 && d < tensor.dim(); ++d) {
-    if (tensor.size(d) > 1 && tensor.stride(d) != (*strides)[d]) {
-      return "it is not dense in that dim_order";
-    }
   }
   return nullptr;
 }
@@ -196,7 +188,7 @@ py::object export_tensor(py::handle object, py::handle dtype,
     fail(PyExc_TypeError, "expected a tensor, but found ", type_name(object),
          "; call as_tensor first");
   }
-  const Unwatched unwatched;
+  const HiddenFromModes hidden;
   const at::Tensor& tensor = unpack_tensor(object);
   if (tensor.requires_grad()) {
     fail(PyExc_BufferError, "cannot export a tensor that requires grad; call .detach() first");
@@ -211,23 +203,26 @@ py::object export_tensor(py::handle object, py::handle dtype,
     fail(PyExc_TypeError, "expected dtype to be a torch.dtype, but found ", type_name(dtype));
   }
   dlpack_type(*type);  // Raises if DLPack has no such type.
-  const std::optional<Dims> strides =
-      order ? std::optional(strides_for_order(tensor.sizes(), *order)) : std::nullopt;
-  const char* obstacle = export_obstacle(tensor, *type, strides);
-  if (obstacle != nullptr && copy == false) {
-    fail(PyExc_BufferError, "cannot export this tensor without a copy: ", obstacle);
+  const Request request{.dtype = type,
+                        .copy = copy_mode(copy),
+                        .strides = order ? strides_for_order(tensor.sizes(), *order) : Dims()};
+  const Block layout = layout_of(tensor);
+  const Decision decision =
+      decide({export_obstacle(tensor), tensor.scalar_type(), tensor.device(), &layout}, request);
+  if (decision.action == Action::Refuse) {
+    fail(PyExc_BufferError, "cannot export this tensor without a copy: ", decision.copy_reason);
   }
-  if (obstacle == nullptr && copy != true) {
+  if (decision.action == Action::Share) {
     require_storage(tensor);
     // An alias, so that later changes to the tensor's shape do not reach the export.
     at::Tensor alias = tensor.detach();
-    return py::cast(Export(strides ? alias.as_strided(alias.sizes(), *strides) : alias,
+    return py::cast(Export(order ? alias.as_strided(alias.sizes(), request.strides) : alias,
                            read_only || is_unprotected(tensor)));
   }
   require_tensor_fits(object, *type, locate_in_tensor);
-  return py::cast(
-      Export(copy_of(object, *type, strides ? *strides : strides_like(tensor), tensor.device()),
-             read_only));
+  return py::cast(Export(
+      copy_of(object, *type, order ? request.strides : strides_of_copy(layout), tensor.device()),
+      read_only));
 }
 
 }  // namespace
@@ -248,7 +243,8 @@ void bind_export(py::module_& module) {
           "__dlpack__",
           [](const Export& self, const py::object& stream, std::optional<Pair> max_version,
              std::optional<Pair> device, std::optional<bool> copy) {
-            return bound([&] { return self.capsule(stream, max_version, device, copy); });
+            return enter_from_pybind(
+                [&] { return self.capsule(stream, max_version, device, copy); });
           },
           py::kw_only(), py::arg("stream") = py::none(), py::arg("max_version") = py::none(),
           py::arg("dl_device") = py::none(), py::arg("copy") = py::none(),
@@ -261,7 +257,8 @@ void bind_export(py::module_& module) {
       "export",
       [](py::handle tensor, py::handle dtype, const std::optional<std::vector<int64_t>>& order,
          bool read_only, std::optional<bool> copy) {
-        return bound([&] { return export_tensor(tensor, dtype, order, read_only, copy); });
+        return enter_from_pybind(
+            [&] { return export_tensor(tensor, dtype, order, read_only, copy); });
       },
       py::arg("tensor"), py::kw_only(), py::arg("dtype") = py::none(),
       py::arg("dim_order") = py::none(), py::arg("read_only") = false, py::arg("copy") = py::none(),

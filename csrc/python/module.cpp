@@ -1,5 +1,40 @@
-#include "copy/isa.h"
+// The extension module, and those of its functions that need no more than a line to bind.
+#include "assemble/collate.h"
+#include "assemble/copy_into.h"
+#include "copy/kernels/table.h"
 #include "python/bindings.h"
+#include "runtime/torch_python.h"
+
+namespace tde {
+namespace {
+
+void bind_copy_into(py::module_& module) {
+  module.def(
+      "copy_into",
+      [](py::handle destination, py::handle source) {
+        return enter_from_pybind([&] {
+          copy_into(destination, source);
+          return py::none();
+        });
+      },
+      py::arg("dst"), py::arg("src"),
+      "copy_into(dst, src)\n--\n\n"
+      "Write any source into the writable array `dst`, in its dtype and layout, with no "
+      "temporary.\n\n"
+      "Raises, leaving `dst` untouched: ValueError for another shape or a read-only or\n"
+      "self-overlapping `dst`, OverflowError for a value that an integer `dst` cannot hold, and\n"
+      "TypeError for complex values into a real `dst`.");
+}
+
+void bind_collate(py::module_& module) {
+  module.def(
+      "_collate",
+      [](py::handle batch) { return enter_from_pybind([&] { return collate(batch); }); },
+      py::arg("batch"));
+}
+
+}  // namespace
+}  // namespace tde
 
 PYBIND11_MODULE(_C, module) {
   // Each docstring starts with its signature in the form that inspect reads.

@@ -4,10 +4,11 @@
 #include <torch/csrc/jit/frontend/function_schema_parser.h>
 #include <torch/library.h>
 
-#include "core/modes.h"
-#include "core/torch_python.h"
+#include "assemble/copy_into.h"
+#include "assemble/drop_in.h"
 #include "python/bindings.h"
-#include "python/construct.h"
+#include "runtime/modes.h"
+#include "runtime/torch_python.h"
 
 namespace tde {
 namespace {
@@ -33,7 +34,7 @@ void run_boxed(const c10::OperatorHandle& op, Stack& stack,
   const py::gil_scoped_acquire gil;
   const size_t count = op.schema().arguments().size();
   c10::IValue result;
-  bound([&] {
+  enter_from_pybind([&] {
     result = body(torch::jit::last(stack, count));
     return py::none();
   });

@@ -5,8 +5,8 @@
 #include <charconv>
 
 #include "core/element_types.h"
-#include "core/streams.h"
-#include "core/torch_python.h"
+#include "runtime/streams.h"
+#include "runtime/torch_python.h"
 #include "sources/buffer.h"
 
 namespace tde {
@@ -38,7 +38,7 @@ class Interface {
     }
     int overflow = 0;
     const int64_t number =
-        PyLong_AsLongLongAndOverflow(checked(PyNumber_Index(value.ptr())).ptr(), &overflow);
+        PyLong_AsLongLongAndOverflow(steal_or_throw(PyNumber_Index(value.ptr())).ptr(), &overflow);
     if (overflow != 0) {
       malformed(key, "holds an integer that overflows");
     }
@@ -162,7 +162,8 @@ std::optional<ArrayView> read_array_interface(py::handle object, Offer offer, Re
   if (status <= 0) {
     return status < 0 ? refusal.declined() : std::nullopt;
   }
-  auto held = std::make_unique<HeldInterface>(HeldInterface{hold(object), checked(found), {}});
+  auto held =
+      std::make_unique<HeldInterface>(HeldInterface{hold(object), steal_or_throw(found), {}});
   const bool on_gpu = offer == Offer::CudaArrayInterface;
   ArrayView view;
   view.protocol = on_gpu ? Protocol::CudaArrayInterface : Protocol::ArrayInterface;
@@ -189,10 +190,13 @@ std::optional<ArrayView> read_array_interface(py::handle object, Offer offer, Re
     take_address(interface, data, view);
   } else {
     held->buffer = take_buffer(interface, data ? py::handle(data) : object, view);
-    // Bytes made for this dict, as PIL's are, are known only to the dict, the export and `data`.
-    // The interface and `held` are all that know the dict.
-    view.exclusive = data && PyBytes_CheckExact(data.ptr()) && data.ref_count() == 3 &&
-                     held->dict.ref_count() == 2;
+    // PIL makes new bytes for each dict. They are ours alone if their only references are the
+    // dict's, the buffer export's and `data`, and the dict's only references are `interface` and
+    // `held`.
+    if (data && PyBytes_CheckExact(data.ptr()) && data.ref_count() == 3 &&
+        held->dict.ref_count() == 2) {
+      view.provenance = Provenance::Private;
+    }
   }
   if (on_gpu) {
     place_on_gpu(interface, view);

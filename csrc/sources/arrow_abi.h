@@ -1,9 +1,11 @@
-// The structs of the Arrow C data and stream interfaces, whose layout the specification fixes, and
-// their owner.
+// The structs of the Arrow C data and stream interfaces, whose layout the specification fixes, with
+// their owner and the checks that all their readers need.
 #pragma once
 
 #include <cstdint>
 #include <utility>
+
+#include "core/array_view.h"
 
 namespace tde::arrow {
 
@@ -61,5 +63,33 @@ class Owned {
  private:
   Struct value_{};
 };
+
+template <class... Parts>
+[[noreturn]] void malformed(const Parts&... parts) {
+  fail(PyExc_ValueError, "malformed Arrow data: ", parts...);
+}
+
+/// Raises unless `node`, a Schema or an Array, has exactly `count` children that can be read.
+template <class Node>
+void require_children(const Node& node, int64_t count) {
+  if (count < 0 || node.n_children != count) {
+    malformed("expected n_children to be ", std::max<int64_t>(count, 0), ", but found ",
+              node.n_children);
+  }
+  for (int64_t i = 0; i < count; ++i) {
+    if (node.children == nullptr || node.children[i] == nullptr) {
+      malformed("children[", i, "] is NULL");
+    }
+  }
+}
+
+/// Multiplies two of a producer's lengths or offsets, and raises if that overflows.
+inline int64_t product(int64_t a, int64_t b) {
+  int64_t result = 0;
+  if (__builtin_mul_overflow(a, b, &result) || result > kMaxBytes) {
+    malformed("a length or offset overflows");
+  }
+  return result;
+}
 
 }  // namespace tde::arrow

@@ -3,19 +3,19 @@
 #include <string_view>
 
 #include "core/element_types.h"
-#include "core/torch_python.h"
+#include "runtime/torch_python.h"
 
 namespace tde {
 namespace {
 
 /// Never moves: an exporter may point `shape` and `strides` into the struct itself.
-struct Export {
+struct HeldBuffer {
   Py_buffer buffer{};
 
-  Export() = default;
-  Export(const Export&) = delete;
-  Export& operator=(const Export&) = delete;
-  ~Export() { PyBuffer_Release(&buffer); }
+  HeldBuffer() = default;
+  HeldBuffer(const HeldBuffer&) = delete;
+  HeldBuffer& operator=(const HeldBuffer&) = delete;
+  ~HeldBuffer() { PyBuffer_Release(&buffer); }
 };
 
 /// The item size decides an integer's width: exporters disagree on that of "<l".
@@ -50,7 +50,7 @@ std::optional<Element> parse_format(std::string_view format, int64_t size) {
 
 /// Starts a view that owns the export. Null if the object declines.
 const Py_buffer* acquire(py::handle object, int flags, ArrayView& view) {
-  auto held = std::make_unique<Export>();
+  auto held = std::make_unique<HeldBuffer>();
   const Py_buffer* buffer = &held->buffer;
   if (PyObject_GetBuffer(object.ptr(), &held->buffer, flags) != 0) {
     held->buffer.obj = nullptr;

@@ -3,9 +3,9 @@
 #include <c10/core/DefaultDtype.h>
 
 #include <array>
-#include <string_view>
 
-#include "core/torch_python.h"
+#include "runtime/torch_python.h"
+#include "sources/libraries.h"
 #include "sources/numpy.h"
 
 namespace tde {
@@ -58,32 +58,6 @@ Kind kind_of(PyTypeObject* type) {
   return match == tests.end() ? Kind::Other : match->second;
 }
 
-Library library_of(PyTypeObject* type) {
-  constexpr std::array<std::pair<std::string_view, Library>, 7> kPrefixes{{
-      {"pandas.", Library::Pandas},
-      {"xarray.", Library::Xarray},
-      {"jax.", Library::Jax},
-      {"jaxlib.", Library::Jax},
-      {"scipy.sparse.", Library::ScipySparse},
-      {"numpy.ma.", Library::NumPyMasked},
-      {"pyarrow.", Library::PyArrow},
-  }};
-  if (const std::string_view name = type->tp_name;
-      name.starts_with("pyarrow.") && name.ends_with("ListArray")) {
-    return Library::PyArrowList;
-  }
-  for (const py::handle base : hold(type->tp_mro)) {
-    const std::string module =
-        std::string(py::str(py::getattr(base, "__module__", py::none()))) + ".";
-    for (const auto& [prefix, library] : kPrefixes) {
-      if (module.starts_with(prefix)) {
-        return library;
-      }
-    }
-  }
-  return Library::Unknown;
-}
-
 const DLPackExchangeAPI* exchange_api_of(PyTypeObject* type) {
   static PyObject* const attribute = intern("__dlpack_c_exchange_api__");
   constexpr const char* kName = "dlpack_exchange_api";
@@ -107,7 +81,7 @@ const DLPackExchangeAPI* exchange_api_of(PyTypeObject* type) {
   auto* type = reinterpret_cast<PyTypeObject*>(held.ptr());
   Traits traits;
   traits.kind = kind_of(type);
-  traits.library = library_of(type);
+  traits.library = &library_of_class(type);
   if (traits.kind == Kind::NumPyScalar) {
     traits.scalar_type = numpy_scalar_type(object).value_or(ScalarType::Undefined);
   }
@@ -117,7 +91,7 @@ const DLPackExchangeAPI* exchange_api_of(PyTypeObject* type) {
     traits.offers |= static_cast<unsigned>(found != nullptr && found != Py_None) << offer;
   }
   traits.is_sequence = PySequence_Check(object.ptr()) != 0;
-  if (traits.library == Library::Unknown) {
+  if (!traits.library->is_known()) {
     const bool answers_itself = type->tp_getattro != PyObject_GenericGetAttr;
     traits.forwards = traits.kind == Kind::Other && answers_itself && traits.is_sequence &&
                       type->tp_as_sequence->sq_length != nullptr;
@@ -152,7 +126,7 @@ Traits classify_outermost(py::handle object) {
   if (traits.forwards) {
     for (const Offer offer : {Offer::DLPack, Offer::CudaArrayInterface}) {
       if (PyObject* found = PyObject_GetAttr(object.ptr(), attribute_of(offer))) {
-        traits.offers |= static_cast<unsigned>(!checked(found).is_none())
+        traits.offers |= static_cast<unsigned>(!steal_or_throw(found).is_none())
                          << static_cast<unsigned>(offer);
       } else {
         Refusal().declined();

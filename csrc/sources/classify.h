@@ -22,18 +22,9 @@ enum class Kind : uint8_t {
   Other,
 };
 
-/// Libraries whose protocols need to be read with some knowledge of the library.
-enum class Library : uint8_t {
-  Unknown,
-  Pandas,
-  Xarray,
-  Jax,
-  ScipySparse,
-  NumPyMasked,
-  PyArrow,
-  PyArrowList
-};
+struct Library;
 
+/// The protocols that an object offers through an attribute.
 enum class Offer : uint8_t {
   DLPack,
   CudaArrayInterface,
@@ -43,12 +34,15 @@ enum class Offer : uint8_t {
   ArrayMethod,
 };
 
+constexpr unsigned offer_bit(Offer offer) {
+  return 1U << static_cast<unsigned>(offer);
+}
+
 /// The attribute through which `offer` is made, as an interned string.
 PyObject* attribute_of(Offer offer);
 
 struct Traits {
   Kind kind = Kind::Other;
-  Library library = Library::Unknown;
   uint8_t offers = 0;    ///< One bit for each Offer that the type itself makes.
   bool dynamic = false;  ///< An instance may have attributes that its type lacks.
   /// A sequence with __getattr__, whose answers may describe an array that it wraps and not its own
@@ -56,11 +50,10 @@ struct Traits {
   bool forwards = false;
   bool is_sequence = false;
   ScalarType scalar_type = ScalarType::Undefined;  ///< Of a NumPy scalar, if torch has the type.
+  const Library* library = nullptr;  ///< Its row in the table of sources/libraries.h. Never null.
   const DLPackExchangeAPI* exchange_api = nullptr;
 
-  [[nodiscard]] bool type_offers(Offer offer) const {
-    return ((offers >> static_cast<unsigned>(offer)) & 1U) != 0;
-  }
+  [[nodiscard]] bool type_offers(Offer offer) const { return (offers & offer_bit(offer)) != 0; }
 };
 
 Traits classify(py::handle object);

@@ -1,13 +1,13 @@
 #include "sources/dlpack.h"
 
 #include <c10/util/ScopeExit.h>
-#include <dlfcn.h>
 
 #include <array>
 #include <string_view>
 
-#include "core/streams.h"
+#include "runtime/streams.h"
 #include "sources/dlpack_descriptor.h"
+#include "sources/libraries.h"
 
 namespace tde {
 namespace {
@@ -44,29 +44,12 @@ ManagedTensor borrow_from_capsule(py::handle capsule) {
        name.starts_with("used_") ? ": a DLPack capsule can be consumed only once" : "");
 }
 
-/// A legacy capsule has no READ_ONLY flag, and behind a wrapper or bare it has no telling type
-/// either. Its deleter still shows which library made it.
-bool made_by_immutable_library(const ManagedTensor& managed) {
-  static std::array<std::pair<void*, bool>, 16> known{};
-  static size_t next = 0;
-  void* deleter =
-      reinterpret_cast<void*>(reinterpret_cast<const DLManagedTensor&>(managed.tensor()).deleter);
-  if (const auto* entry = std::ranges::find(known, deleter, &std::pair<void*, bool>::first);
-      entry != known.end()) {
-    return entry->second;
-  }
-  Dl_info info{};
-  const std::string_view path =
-      dladdr(deleter, &info) != 0 && info.dli_fname != nullptr ? info.dli_fname : "";
-  const bool immutable = path.find("/jaxlib/") != std::string_view::npos ||
-                         path.find("/libarrow") != std::string_view::npos;
-  known.at(next++ % known.size()) = {deleter, immutable};
-  return immutable;
-}
-
 ArrayView view_of(const ManagedTensor& managed) {
   ArrayView view = view_descriptor(managed);
-  view.read_only = view.read_only || (!view.dlpack_version && made_by_immutable_library(managed));
+  if (!view.dlpack_version) {  // A legacy capsule has no READ_ONLY flag.
+    const auto& legacy = reinterpret_cast<const DLManagedTensor&>(managed.tensor());
+    view.read_only = library_of_function(reinterpret_cast<void*>(legacy.deleter)).immutable;
+  }
   return view;
 }
 
@@ -106,7 +89,8 @@ std::optional<ArrayView> read_exchange_api(py::handle producer, const DLPackExch
 
 /// The `stream` argument for a producer that answered `device` to __dlpack_device__, or null.
 py::object stream_for(py::handle device) {
-  const py::object pair = checked(PySequence_Fast(device.ptr(), "__dlpack_device__ gave no tuple"));
+  const py::object pair =
+      steal_or_throw(PySequence_Fast(device.ptr(), "__dlpack_device__ gave no tuple"));
   if (PySequence_Fast_GET_SIZE(pair.ptr()) != 2) {
     fail(PyExc_ValueError, "expected (device_type, device_id) from __dlpack_device__, but found ",
          std::string(py::repr(device)));
@@ -153,7 +137,7 @@ std::optional<ArrayView> read_method(py::handle producer, Refusal& refusal) {
   static PyObject* const device_method = intern("__dlpack_device__");
   py::object stream;
   if (PyObject* device = PyObject_CallMethodNoArgs(producer.ptr(), device_method)) {
-    stream = stream_for(checked(device));
+    stream = stream_for(steal_or_throw(device));
   } else if (PyErr_ExceptionMatches(PyExc_AttributeError) != 0) {
     PyErr_Clear();  // The earliest producers have only __dlpack__.
   } else {
@@ -176,7 +160,7 @@ std::optional<ArrayView> read_method(py::handle producer, Refusal& refusal) {
   if (capsule == nullptr) {
     return refusal.declined();
   }
-  ArrayView view = adopt(take_from_capsule(checked(capsule)), producer);
+  ArrayView view = adopt(take_from_capsule(steal_or_throw(capsule)), producer);
   if (!stream && is_gpu(view.device.device_type)) {
     wait_for_stream(view.device.device_id, 0);
   }
@@ -216,10 +200,9 @@ std::optional<ArrayView> read_dlpack(py::handle producer, const Traits& traits, 
     return offers(producer, traits, Offer::DLPack) ? read_method(producer, refusal) : std::nullopt;
   };
   std::optional<ArrayView> view = read();
-  if (view && !view->read_only) {
-    view->read_only = traits.library == Library::Jax || traits.library == Library::PyArrow ||
-                      (!view->dlpack_version &&
-                       (traits.type_offers(Offer::ArrowArray) || has_read_only_buffer(producer)));
+  if (view && !view->read_only && !view->dlpack_version) {
+    // The producer's other protocols can say what its legacy capsule cannot.
+    view->read_only = traits.type_offers(Offer::ArrowArray) || has_read_only_buffer(producer);
   }
   return view;
 }

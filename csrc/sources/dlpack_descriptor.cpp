@@ -2,9 +2,8 @@
 
 #include <ATen/DLConvertor.h>
 
-#include "core/decision.h"
 #include "core/element_types.h"
-#include "core/streams.h"
+#include "runtime/streams.h"
 
 namespace tde {
 namespace {
@@ -120,7 +119,7 @@ ArrayView view_descriptor(const torch_dlpack_ext::ManagedTensor& managed) {
   }
   const DLTensor& tensor = managed.tensor();
   view.read_only = has(managed.flags(), Flags::READ_ONLY);
-  view.is_detached = has(managed.flags(), Flags::IS_COPIED);
+  view.provenance = has(managed.flags(), Flags::IS_COPIED) ? Provenance::Copied : Provenance::Own;
   view.device = checked_device(tensor.device);
   view.element = {checked_type(tensor.dtype)};
 

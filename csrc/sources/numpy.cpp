@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "core/element_types.h"
-#include "core/torch_python.h"
+#include "runtime/torch_python.h"
 
 namespace tde {
 namespace {
@@ -129,7 +129,7 @@ Reading read_ndarray(py::handle array, Refusal& refusal) {
           {}};
 }
 
-bool is_exclusive_ndarray(py::handle array) {
+bool is_private_ndarray(py::handle array) {
   const NdArray& fields = fields_of(array);
   return array.ref_count() == 1 && fields.weak_references == nullptr &&
          (fields.flags & (kOwnsData | kWritable)) == (kOwnsData | kWritable);

@@ -20,7 +20,7 @@ const std::byte* data_if_like_ndarray(py::handle model, py::handle array);
 Reading read_ndarray(py::handle array, Refusal& refusal);
 
 /// Whether the ndarray's memory is its own, and the caller's is the only reference to it.
-bool is_exclusive_ndarray(py::handle array);
+bool is_private_ndarray(py::handle array);
 
 std::optional<ScalarType> numpy_scalar_type(py::handle scalar);
 

@@ -31,26 +31,4 @@ void raise_nulls(int64_t count, const std::string& column) {
        "; fill or drop them first");
 }
 
-void assemble(ArrayView& view, Dims shape, ScalarType type, std::vector<Part> parts) {
-  const bool is_table = !parts.empty() && parts.front().column.has_value();
-  view.shape = std::move(shape);
-  view.element = {type};
-  if (parts.size() == 1 && parts.front().block.element.type == type) {
-    static_cast<Block&>(view) = std::move(parts.front().block);
-    if (is_table) {
-      view.shape.push_back(1);
-      view.strides.push_back(view.strides.front());
-    }
-    return;
-  }
-  // The whole is validated as if it lay at the first part.
-  view.data = parts.empty() ? nullptr : parts.front().block.data;
-  validate(view, view.protocol);
-  view.data = nullptr;
-  if (is_table) {
-    view.strides = {size_of(type), size_of(type) * view.shape[0]};
-  }
-  view.parts = std::move(parts);
-}
-
 }  // namespace tde

@@ -5,11 +5,24 @@
 
 namespace tde {
 
-/// An array; or Python objects to walk instead (the object itself, if it is a plain sequence); or
-/// neither.
+/// What is known, without looking, of the items that iterating over an array gives.
+enum class Yields : uint8_t {
+  Unknown,
+  OwnScalars,  ///< They are its values, as NumPy scalars of its own dtype.
+  NoRows,      ///< They are no guide to its values: a DataFrame yields its column labels.
+};
+
+/// An array, or else Python objects to walk instead, or else neither.
 struct Reading {
-  std::optional<ArrayView> view;
-  py::object items;
+  std::optional<ArrayView> view{};
+  py::object items{};
+  Yields yields = Yields::Unknown;
+};
+
+/// What a reader of columnar data gives back.
+struct OwnedColumn {
+  Column column;
+  Owner owner;
 };
 
 /// Why the protocols tried so far gave nothing. A refusal is not thrown, as it is routine (every
@@ -35,8 +48,5 @@ class Refusal {
 
 /// Raises the ValueError for missing values. `column` is empty unless the source is a table.
 [[noreturn]] void raise_nulls(int64_t count, const std::string& column);
-
-/// Completes `view` from validated parts that tile `shape`. A lone part becomes the view's block.
-void assemble(ArrayView& view, Dims shape, ScalarType type, std::vector<Part> parts);
 
 }  // namespace tde

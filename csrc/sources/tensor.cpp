@@ -1,13 +1,9 @@
 #include "sources/tensor.h"
 
 #include <ATen/EmptyTensor.h>
-#include <c10/core/GradMode.h>
 
-#include <span>
-
-#include "core/allocate.h"
 #include "core/read_only.h"
-#include "core/torch_python.h"
+#include "runtime/torch_python.h"
 
 namespace tde {
 
@@ -64,51 +60,16 @@ const std::byte* data_if_like_tensor(py::handle model, py::handle tensor) {
   return static_cast<const std::byte*>(storage.data()) + b.storage_offset() * size;
 }
 
-at::Tensor snapshot(py::handle tensor) {
-  const c10::NoGradGuard no_grad;
-  const at::Tensor& given = unpack_tensor(tensor);
-  if (given.is_cpu() && (given.key_set().has(c10::DispatchKey::FuncTorchBatched) ||
-                         given.key_set().has(c10::DispatchKey::Functionalize))) {
-    fail(PyExc_BufferError,
-         "a tensor's values cannot leave vmap or functionalize; return it from the transformed "
-         "function first");
-  }
-  py::object source = hold(tensor);
-  if (given.is_quantized()) {
-    source = source.attr("dequantize")();
-  } else if (given.layout() != c10::kStrided && !given.is_nested()) {
-    source = source.attr("to_dense")();
-  }
-  at::Tensor result = allocate(shape_of(given), value_type(given));
-  const py::object target = wrap_tensor(result);
-  if (is_exact_tensor(tensor) || result.numel() == 0) {
-    target.attr("copy_")(source);
-    return result;
-  }
-  // A subclass with no data may let copy_ succeed and write nothing. Real values cannot equal two
-  // different fills.
-  for (const uint8_t fill : {0xA5, 0x00}) {
-    const std::span bytes(static_cast<uint8_t*>(result.mutable_data_ptr()), result.nbytes());
-    std::ranges::fill(bytes, fill);
-    target.attr("copy_")(source);
-    const std::span after(static_cast<const uint8_t*>(result.const_data_ptr()), result.nbytes());
-    if (std::ranges::any_of(after, [fill](uint8_t byte) { return byte != fill; })) {
-      return result;
-    }
-  }
-  fail(PyExc_RuntimeError, "this ", type_name(tensor), " has no data to copy");
-}
-
 ScalarType value_type(const at::Tensor& tensor) {
   return tensor.is_quantized() ? ScalarType::Float : tensor.scalar_type();
 }
 
-Dims byte_strides_of(const at::Tensor& tensor) {
-  Dims strides;
+Block layout_of(const at::Tensor& tensor) {
+  Block block{nullptr, shape_of(tensor), {}, {tensor.scalar_type()}};
   for (const c10::SymInt& stride : tensor.sym_strides()) {
-    strides.push_back(stride.guard_int(__FILE__, __LINE__) * tensor.element_size());
+    block.strides.push_back(stride.guard_int(__FILE__, __LINE__) * tensor.element_size());
   }
-  return strides;
+  return block;
 }
 
 Dims shape_of(const at::Tensor& tensor) {

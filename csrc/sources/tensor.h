@@ -20,15 +20,12 @@ ArrayView view_tensor(const at::Tensor& tensor, bool for_writing = false);
 /// The data of `tensor` if it differs from the viewed `model` only in where that is, and else null.
 const std::byte* data_if_like_tensor(py::handle model, py::handle tensor);
 
-/// The values of any tensor in a new plain host tensor, copied by its own class's rules.
-at::Tensor snapshot(py::handle tensor);
-
-/// The dtype of snapshot().
+/// The dtype of the tensor's values, which for a quantized tensor is float32.
 ScalarType value_type(const at::Tensor& tensor);
 
 /// The shape, with symbolic sizes fixed at their present values.
 Dims shape_of(const at::Tensor& tensor);
-/// Likewise the strides, in bytes, of a strided tensor.
-Dims byte_strides_of(const at::Tensor& tensor);
+/// Likewise the shape, byte strides and dtype of a strided tensor. The data is left null.
+Block layout_of(const at::Tensor& tensor);
 
 }  // namespace tde

@@ -1,0 +1,302 @@
+#include "assemble/collate.h"
+
+#include "assemble/dense.h"
+#include "runtime/modes.h"
+#include "runtime/torch_python.h"
+#include "sources/numpy.h"
+#include "sources/tensor.h"
+
+namespace tde {
+namespace {
+
+constexpr const char* kTorchCollate = "torch.utils.data._utils.collate";
+constinit Imported handlers(kTorchCollate, "default_collate_fn_map");
+constinit Imported stock_tensors(kTorchCollate, "collate_tensor_fn");
+constinit Imported stock_arrays(kTorchCollate, "collate_numpy_array_fn");
+constinit Imported stock_numpy_scalars(kTorchCollate, "collate_numpy_scalar_fn");
+constinit Imported stock_floats(kTorchCollate, "collate_float_fn");
+constinit Imported stock_ints(kTorchCollate, "collate_int_fn");
+constinit Imported shallow_copy("copy", "copy");
+
+bool is_abc(py::handle object, Imported& abc) {
+  return py::isinstance(object, abc.get());
+}
+
+/// The function that default_collate_fn_map gives for `sample`, or null.
+py::object handler_for(py::handle sample) {
+  const py::object map = hold(handlers.get());
+  if (PyObject* exact = PyDict_GetItem(map.ptr(), py::type::handle_of(sample).ptr())) {
+    return hold(exact);
+  }
+  for (const auto [types, handler] : py::dict(map)) {
+    py::object held = hold(handler);
+    if (py::isinstance(sample, hold(types))) {
+      return held;
+    }
+  }
+  return {};
+}
+
+/// Whether stacking these needs torch.stack: for autograd, a subclass, a device or channels_last.
+bool needs_aten(py::handle samples) {
+  for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(samples.ptr()); ++i) {
+    const py::handle sample = PySequence_Fast_GET_ITEM(samples.ptr(), i);
+    if (!is_tensor(sample)) {
+      continue;
+    }
+    const at::Tensor& tensor = unpack_tensor(sample);
+    if (!is_exact_tensor(sample) || !is_plain_memory(tensor) || tensor.requires_grad() ||
+        tensor._fw_grad(0).defined() || compat::has_dimension_names(tensor) ||
+        tensor.suggest_memory_format() != c10::MemoryFormat::Contiguous) {
+      return true;
+    }
+  }
+  return false;
+}
+
+/// Whether an ndarray looks like channels_last, which torch.stack keeps if every sample has it.
+bool may_be_channels_last(py::handle sample) {
+  ArrayView view;
+  return classify(sample).kind == Kind::NdArray && view_ndarray(sample, view) &&
+         (view.ndim() == 4 || view.ndim() == 5) && view.strides[1] == size_of(view.element.type) &&
+         view.strides[1] < view.strides.back();
+}
+
+/// Whether this Sequence is one that default_collate fails to take apart and rebuild.
+bool is_array_only(py::handle sample) {
+  static Imported array_class("array", "array");
+  if (PyMemoryView_Check(sample.ptr())) {
+    return PyMemoryView_GET_BUFFER(sample.ptr())->ndim != 1;
+  }
+  return py::isinstance(sample, array_class.get()) &&
+         py::str("fd").contains(sample.attr("typecode"));
+}
+
+class Collation {
+ public:
+  py::object collate(py::handle batch) {
+    static Imported mapping("collections.abc", "Mapping");
+    static Imported sequence("collections.abc", "Sequence");
+    if (std::ssize(path_) > kMaxDims) {
+      fail(PyExc_ValueError, "the samples are nested more than ", kMaxDims,
+           " levels deep, or have a cycle");
+    }
+    const py::object samples =
+        steal_or_throw(PySequence_Fast(batch.ptr(), "expected a sequence of samples"));
+    if (PySequence_Fast_GET_SIZE(samples.ptr()) == 0) {
+      fail(PyExc_IndexError, "cannot collate an empty batch");
+    }
+    const py::object first = hold(PySequence_Fast_GET_ITEM(samples.ptr(), 0));
+    if (const py::object handler = handler_for(first)) {
+      return collate_leaves(batch, samples, handler);
+    }
+    if (PyDict_CheckExact(first.ptr()) || is_abc(first, mapping)) {
+      return collate_mappings(samples, first);
+    }
+    if (is_abc(first, sequence) && !is_array_only(first)) {
+      return collate_sequences(samples, first);
+    }
+    if (PyComplex_Check(first.ptr())) {
+      return stack(samples, Rules::Items, ScalarType::ComplexDouble);
+    }
+    return collate_arrays(samples);
+  }
+
+ private:
+  static py::object call(py::handle handler, py::handle batch) {
+    return handler(batch, py::arg("collate_fn_map") = handlers.get());
+  }
+
+  [[nodiscard]] std::string where(int64_t sample) const {
+    std::string text = c10::str("sample ", sample);
+    for (const py::object& key : path_) {
+      text += c10::str(&key == path_.data() ? ", key [" : "[", std::string(py::repr(key)), "]");
+    }
+    return text;
+  }
+
+  py::object collate_leaves(py::handle batch, py::handle samples, py::handle handler) {
+    if (handler.is(stock_arrays.get())) {
+      return collate_arrays(samples);
+    }
+    if (has_modes_) {
+      return call(handler, batch);
+    }
+    if (handler.is(stock_floats.get())) {
+      return stack(samples, Rules::Items, ScalarType::Double);
+    }
+    if (handler.is(stock_ints.get()) || handler.is(stock_numpy_scalars.get())) {
+      return stack(samples, Rules::Items, std::nullopt);
+    }
+    if (handler.is(stock_tensors.get())) {
+      if (!needs_aten(samples)) {
+        return stack(samples, Rules::Stack, std::nullopt);
+      }
+      require_equal_shapes(samples);
+    }
+    return call(handler, batch);
+  }
+
+  /// As in default_collate, arrays become tensors, and so meet a function registered for those.
+  py::object collate_arrays(py::handle samples) {
+    static Imported as_array("torch_dlpack_ext._C", "asarray");
+    PyObject* for_tensors =
+        PyDict_GetItem(handlers.get().ptr(), reinterpret_cast<PyObject*>(tensor_class()));
+    if (!has_modes_ && stock_tensors.get().ptr() == for_tensors && !needs_aten(samples) &&
+        !may_be_channels_last(samples[py::int_(0)].cast<py::object>())) {
+      return stack(samples, Rules::Stack, std::nullopt);
+    }
+    py::list tensors;
+    for (const py::handle sample : samples) {
+      tensors.append(is_tensor(sample) ? hold(sample) : as_array.get()(sample));
+    }
+    return for_tensors == nullptr ? call(stock_tensors.get(), tensors) : collate(tensors);
+  }
+
+  void require_equal_shapes(py::handle samples) const {
+    std::optional<Dims> expected;
+    int64_t number = 0;
+    for (const py::handle sample : samples) {
+      if (is_tensor(sample) && !unpack_tensor(sample).is_nested()) {
+        const Dims shape = shape_of(unpack_tensor(sample));
+        if (shape != expected.value_or(shape)) {
+          fail(PyExc_RuntimeError, "expected shape ", tuple_text(*expected), " at ", where(number),
+               ", but found an array of shape ", tuple_text(shape));
+        }
+        expected = shape;
+      }
+      ++number;
+    }
+  }
+
+  py::object stack(py::handle samples, Rules rules, std::optional<ScalarType> type) {
+    const auto locate = [&](IntArrayRef index) {
+      return index.empty() ? "the batch" : where(index[0]) + index_text(index.slice(1));
+    };
+    Survey survey(rules, type, locate);
+    const Outline outline = find_outline(survey, samples);
+    // A worker's batch goes to the main process through shared memory, so it is made there.
+    const Placement placement(outline.device.value_or(c10::kCPU),
+                              in_worker_ ? Placement::Memory::Shared : Placement::Memory::Heap);
+    return wrap_tensor(assemble_dense(survey, samples, outline.shape, placement));
+  }
+
+  py::object collate_field(py::object key, py::handle column) {
+    path_.push_back(std::move(key));
+    py::object result = collate(column);
+    path_.pop_back();
+    return result;
+  }
+
+  py::object collate_mappings(py::handle batch, py::handle first) {
+    static Imported mutable_mapping("collections.abc", "MutableMapping");
+    const py::tuple samples(hold(batch));
+    py::dict fields;
+    for (const py::handle key : py::list(hold(first))) {
+      const py::list column(samples.size());
+      for (Py_ssize_t i = 0; i < std::ssize(samples); ++i) {
+        PyObject* value = PyObject_GetItem(PyTuple_GET_ITEM(samples.ptr(), i), key.ptr());
+        if (value == nullptr) {
+          explain_missing(key, i);
+        }
+        PyList_SET_ITEM(column.ptr(), i, value);
+      }
+      fields[key] = collate_field(hold(key), column);
+    }
+    if (PyDict_CheckExact(first.ptr())) {
+      return fields;
+    }
+    return rebuilt_or(fields, [&] {
+      if (!is_abc(first, mutable_mapping)) {
+        return py::type::of(first)(fields);
+      }
+      py::object clone = shallow_copy.get()(first);
+      clone.attr("update")(fields);
+      return clone;
+    });
+  }
+
+  [[noreturn]] void explain_missing(py::handle key, int64_t sample) const {
+    py::error_already_set error;
+    if (!error.matches(PyExc_KeyError) && !error.matches(PyExc_TypeError)) {
+      throw py::error_already_set(error);
+    }
+    raise_message(error.matches(PyExc_KeyError) ? PyExc_KeyError : PyExc_TypeError,
+                  c10::str("expected the key ", std::string(py::repr(key)), " at ", where(sample),
+                           ", as in sample 0"),
+                  &error);
+  }
+
+  py::object collate_sequences(py::handle batch, py::handle first) {
+    static Imported mutable_sequence("collections.abc", "MutableSequence");
+    std::vector<py::tuple> samples;
+    for (const py::handle sample : py::tuple(hold(batch))) {
+      const auto number = std::ssize(samples);
+      if (PySequence_Check(sample.ptr()) == 0 && !is_tensor(sample)) {
+        fail(PyExc_TypeError, "expected a sequence at ", where(number), ", but found ",
+             type_name(sample));
+      }
+      if (samples.emplace_back(hold(sample)).size() != samples.front().size()) {
+        fail(PyExc_RuntimeError, "expected each sample to be of equal size ",
+             samples.front().size(), ", but found ", samples.back().size(), " items at ",
+             where(number));
+      }
+    }
+    const bool is_named = PyTuple_Check(first.ptr()) && py::hasattr(first, "_fields");
+    py::list fields;
+    for (Py_ssize_t field = 0; field < std::ssize(samples.front()); ++field) {
+      const py::tuple column(samples.size());
+      for (Py_ssize_t i = 0; i < std::ssize(samples); ++i) {
+        PyTuple_SET_ITEM(column.ptr(), i, Py_NewRef(PyTuple_GET_ITEM(samples[i].ptr(), field)));
+      }
+      const py::object position = py::int_(field);
+      fields.append(
+          collate_field(is_named ? py::object(first.attr("_fields")[position]) : position, column));
+    }
+    if (is_named) {
+      return py::type::of(first)(*fields);
+    }
+    if (PyTuple_Check(first.ptr()) || PyList_CheckExact(first.ptr())) {
+      return fields;
+    }
+    return rebuilt_or(fields, [&] {
+      if (!is_abc(first, mutable_sequence)) {
+        return py::type::of(first)(fields);
+      }
+      py::object clone = shallow_copy.get()(first);
+      for (size_t i = 0; i < fields.size(); ++i) {
+        clone[py::int_(i)] = fields[i];
+      }
+      return clone;
+    });
+  }
+
+  /// A container of the samples' own class if it can be made, and else the plain one.
+  static py::object rebuilt_or(py::object plain, c10::function_ref<py::object()> rebuild) {
+    try {
+      return rebuild();
+    } catch (const py::error_already_set& error) {
+      if (!error.matches(PyExc_TypeError)) {
+        throw;
+      }
+      return plain;
+    }
+  }
+
+  static bool is_worker() {
+    static Imported worker_info("torch.utils.data", "get_worker_info");
+    return !worker_info.get()().is_none();
+  }
+
+  std::vector<py::object> path_;
+  bool has_modes_ = at::impl::torch_function_mode_enabled() || !is_plain_eager();
+  bool in_worker_ = is_worker();
+};
+
+}  // namespace
+
+py::object collate(py::handle batch) {
+  return Collation().collate(batch);
+}
+
+}  // namespace tde

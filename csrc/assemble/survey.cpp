@@ -1,0 +1,40 @@
+#include "assemble/survey.h"
+
+#include "assemble/tensor_values.h"
+#include "core/element_types.h"
+#include "sources/dlpack.h"
+#include "sources/tensor.h"
+
+namespace tde {
+
+bool DtypeSearch::widen(ScalarType type) {
+  const ScalarType wider = promote(type_, type);
+  if (wider != type_ && !open_) {
+    fail(PyExc_RuntimeError, "the data changed while it was being converted");
+  }
+  return std::exchange(type_, wider) != wider;
+}
+
+Readings::Entry& Readings::recall(py::handle object, const Traits& traits) {
+  if (const auto found = entries_.find(object.ptr()); found != entries_.end()) {
+    return found->second;
+  }
+  if (traits.kind == Kind::Tensor) {
+    remember(object, {{view_tensor(snapshot(object))}});
+  } else if (spares_capsules_ && PyCapsule_CheckExact(object.ptr())) {
+    remember(object, {{peek_capsule(object)}});
+  } else {
+    remember(object, interpret(object, traits, rules_, dtype_given_));
+  }
+  return entries_.at(object.ptr());
+}
+
+void Readings::remember(py::handle object, Interpretation source) {
+  entries_[object.ptr()] = {hold(object), std::make_unique<Interpretation>(std::move(source))};
+}
+
+bool Readings::any_stored() const {
+  return std::ranges::any_of(entries_, [](const auto& entry) { return !entry.second.source; });
+}
+
+}  // namespace tde

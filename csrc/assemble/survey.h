@@ -1,0 +1,102 @@
+// What has been learnt of some nested data so far. One Survey serves every step of a conversion:
+// finding the outline, and each walk over the rows.
+#pragma once
+
+#include <unordered_map>
+
+#include "assemble/interpret.h"
+#include "assemble/scalars.h"
+
+namespace tde {
+
+/// The dtype of the result: the one given, or else the promotion of all that have been met.
+class DtypeSearch {
+ public:
+  explicit DtypeSearch(std::optional<ScalarType> given)
+      : type_(given.value_or(ScalarType::Bool)),
+        harmless_(given ? kAllKinds : kind_bit(Kind::Bool)),
+        given_(given.has_value()),
+        open_(!given) {}
+
+  [[nodiscard]] ScalarType type() const { return type_; }
+  [[nodiscard]] bool is_given() const { return given_; }
+  /// Whether type() may still widen.
+  [[nodiscard]] bool is_open() const { return open_; }
+  /// The kinds of Python number that are known not to widen type().
+  [[nodiscard]] KindSet harmless_kinds() const { return harmless_; }
+
+  /// Takes in an item's dtype, and returns whether that widened type().
+  bool note(ScalarType type) { return !given_ && type != type_ && widen(type); }
+  /// The same for a Python bool, int, float or complex.
+  bool note(Kind kind) {
+    harmless_ |= kind_bit(kind);
+    return note(inferred_type(kind));
+  }
+  /// Says that every item has been seen, so that a wider one can only mean that the data changed.
+  void settle() { open_ = false; }
+
+ private:
+  bool widen(ScalarType type);
+
+  ScalarType type_;
+  KindSet harmless_;
+  bool given_;
+  bool open_;
+};
+
+/// The objects that were read through a protocol. Reading may be slow, or possible only once, so no
+/// object is asked twice.
+class Readings {
+ public:
+  struct Entry {
+    py::object object;  ///< Held, so that its address is not reused.
+    /// Null once the values are in a dense result, which then stands in for the source.
+    std::unique_ptr<Interpretation> source;
+    std::byte* stored = nullptr;  ///< Where in that result they start,
+    size_t depth = 0;             ///< how many of its dimensions lie outside them,
+    ScalarType stored_type = ScalarType::Undefined;  ///< and its dtype.
+  };
+
+  Readings(Rules rules, bool dtype_given) : rules_(rules), dtype_given_(dtype_given) {}
+
+  /// Reads the object, unless that has been done.
+  Entry& recall(py::handle object, const Traits& traits);
+  /// Supplies what the caller has already read.
+  void remember(py::handle object, Interpretation source);
+  void forget(py::handle object) { entries_.erase(object.ptr()); }
+
+  /// Leaves bare capsules usable. Their values cannot then be read.
+  void spare_capsules() { spares_capsules_ = true; }
+  /// Whether any entry points into a result.
+  [[nodiscard]] bool any_stored() const;
+
+ private:
+  Rules rules_;
+  bool dtype_given_;
+  bool spares_capsules_ = false;
+  std::unordered_map<PyObject*, Entry> entries_;
+};
+
+struct Survey {
+  /// `locate` must outlive the survey. With no `dtype`, it is inferred.
+  Survey(Rules rules, std::optional<ScalarType> dtype, Locator locate)
+      : rules(rules), locate(locate), dtype(dtype), readings(rules, dtype.has_value()) {}
+
+  Rules rules;
+  Locator locate;
+  DtypeSearch dtype;
+  Readings readings;
+  /// If set, it is called with every host array that a walk visits.
+  std::function<void(const ArrayView&)> on_array;
+  /// Whether a sequence's own Python code yielded items, which it may compute from any memory.
+  bool met_lazy_sequence = false;
+};
+
+/// Thrown for a SymInt or SymFloat, which only torch's own constructors can guard on.
+struct SymbolicValue : std::exception {
+  [[nodiscard]] const char* what() const noexcept override {
+    return "a symbolic number has no dtype or value of its own";
+  }
+};
+
+}  // namespace tde

@@ -1,0 +1,350 @@
+// The kernels for x86-64 processors with AVX2: the plain loops compiled for it, and written-out
+// versions of those that a compiler does not find by itself.
+//
+// AVX2 is enabled per function, never per file: an inline function from a shared header, compiled
+// with -mavx2, could be the copy that the linker keeps for everyone.
+#include "copy/kernels/loops.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+#include <algorithm>
+
+#define TDE_AVX2 [[gnu::target("avx2,f16c"), gnu::flatten]]
+
+namespace tde::copy::avx2 {
+namespace {
+
+template <auto Loop, class... Args>
+TDE_AVX2 auto compiled(Args... args) {
+  return Loop(args...);
+}
+
+struct Build {
+  template <auto Loop>
+  static auto of() {
+    return []<class Result, class... Args>(Result (*)(Args...)) -> Result (*)(Args...) {
+      return compiled<Loop, Args...>;
+    }(Loop);
+  }
+};
+
+TDE_AVX2 inline __m128i load128(const std::byte* from) {
+  return _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
+}
+
+TDE_AVX2 inline __m256i load256(const std::byte* from) {
+  return _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from));
+}
+
+TDE_AVX2 inline void store128(std::byte* to, __m128i value) {
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(to), value);
+}
+
+TDE_AVX2 inline void store256(std::byte* to, __m256i value) {
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), value);
+}
+
+template <class To, class From>
+void cast_tail(std::byte* to, const std::byte* from, int64_t first, int64_t count) {
+  for (int64_t i = first; i < count; ++i) {
+    store(to + i * sizeof(To), static_cast<To>(load<From>(from + i * sizeof(From))));
+  }
+}
+
+/// Eight floats rounded to bfloat16, each in the low half of its lane.
+TDE_AVX2 inline __m256i round_to_bfloat16(__m256i bits) {
+  const __m256i odd = _mm256_and_si256(_mm256_srli_epi32(bits, 16), _mm256_set1_epi32(1));
+  const __m256i bias = _mm256_add_epi32(odd, _mm256_set1_epi32(0x7FFF));
+  const __m256i rounded = _mm256_srli_epi32(_mm256_add_epi32(bits, bias), 16);
+  const __m256 values = _mm256_castsi256_ps(bits);
+  const __m256i nan = _mm256_castps_si256(_mm256_cmp_ps(values, values, _CMP_UNORD_Q));
+  return _mm256_blendv_epi8(rounded, _mm256_set1_epi32(0x7FC0), nan);
+}
+
+/// Shuffles groups while both 16-byte accesses stay inside the run. Returns how many it did.
+TDE_AVX2 inline int64_t shuffle_run(const Shuffle& shuffle, std::byte* to, const std::byte* from,
+                                    int64_t count) {
+  const __m128i indices = load128(reinterpret_cast<const std::byte*>(shuffle.indices.data()));
+  const int64_t groups = shuffle.groups;
+  const int64_t last = count - shuffle.reach;
+  const int64_t source_step = shuffle.source_step;
+  const int64_t target_step = shuffle.target_step;
+  const int64_t load_offset = shuffle.load_offset;
+  int64_t done = 0;
+#pragma GCC unroll 4
+  for (; done <= last; done += groups) {
+    const __m128i bytes = load128(from + (done * source_step + load_offset));
+    store128(to + done * target_step, _mm_shuffle_epi8(bytes, indices));
+  }
+  return done;
+}
+
+template <int Size>
+TDE_AVX2 inline void zip(__m256i a, __m256i b, __m256i& low, __m256i& high) {
+  if constexpr (Size == 1) {
+    low = _mm256_unpacklo_epi8(a, b);
+    high = _mm256_unpackhi_epi8(a, b);
+  } else if constexpr (Size == 2) {
+    low = _mm256_unpacklo_epi16(a, b);
+    high = _mm256_unpackhi_epi16(a, b);
+  } else if constexpr (Size == 4) {
+    low = _mm256_unpacklo_epi32(a, b);
+    high = _mm256_unpackhi_epi32(a, b);
+  } else {
+    low = _mm256_unpacklo_epi64(a, b);
+    high = _mm256_unpackhi_epi64(a, b);
+  }
+}
+
+/// Writes 16 / Size rows, each of `Halves` times 16 bytes. Each half of the registers holds its
+/// own square, which log2(n) rounds of zipping line i with line i + n/2 transpose.
+template <int Size, int Halves>
+TDE_AVX2 inline void transpose_strip(std::byte* to, int64_t to_row, const std::byte* from,
+                                     int64_t from_column) {
+  constexpr int n = 16 / Size;
+  // NOLINTBEGIN(modernize-avoid-c-arrays): std::array drops a vector type's alignment attribute.
+  __m256i lines[n];
+  __m256i zipped[n];
+  // NOLINTEND(modernize-avoid-c-arrays)
+#pragma GCC unroll 16
+  for (int i = 0; i < n; ++i) {
+    lines[i] = _mm256_zextsi128_si256(load128(from + i * from_column));
+    if constexpr (Halves == 2) {
+      lines[i] = _mm256_inserti128_si256(lines[i], load128(from + (i + n) * from_column), 1);
+    }
+  }
+#pragma GCC unroll 4
+  for (int round = 1; round < n; round *= 2) {
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < n / 2; ++i) {
+      zip<Size>(lines[i], lines[i + n / 2], zipped[2 * i], zipped[2 * i + 1]);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < n; ++i) {
+      lines[i] = zipped[i];
+    }
+  }
+#pragma GCC unroll 16
+  for (int i = 0; i < n; ++i) {
+    if constexpr (Halves == 2) {
+      store256(to + i * to_row, lines[i]);
+    } else {
+      store128(to + i * to_row, _mm256_castsi256_si128(lines[i]));
+    }
+  }
+}
+
+template <int Size, int Halves>
+TDE_AVX2 inline void transpose_strips(const Mover& mover, std::byte* to, const std::byte* from,
+                                      Extent extent) {
+  constexpr int64_t rows = 16 / Size;
+  constexpr int64_t columns = Halves * rows;
+  const int64_t to_row = mover.to.row;
+  const int64_t from_column = mover.from.column;
+  // A strip that would cross the edge is moved back to end on it, and writes some values twice.
+  for (int64_t next_row = 0; next_row < extent.rows; next_row += rows) {
+    const int64_t row = std::min(next_row, extent.rows - rows);
+    for (int64_t next_column = 0; next_column < extent.columns; next_column += columns) {
+      const int64_t column = std::min(next_column, extent.columns - columns);
+      if (next_column * Size % kCacheLine == 0 &&
+          row + 2 * rows <= extent.rows) {  // The next strip's lines.
+        for (int64_t i = rows; i < 2 * rows; ++i) {
+          __builtin_prefetch(to + (row + i) * to_row + column * Size, 1);
+        }
+      }
+      transpose_strip<Size, Halves>(to + row * to_row + column * Size, to_row,
+                                    from + column * from_column + row * Size, from_column);
+    }
+  }
+}
+
+/// Needs a tile of at least 16 bytes each way to gain anything.
+template <int Size>
+TDE_AVX2 void transpose(const Mover& mover, std::byte* to, const std::byte* from, Extent extent) {
+  if (std::min(extent.rows, extent.columns) < 16 / Size) {
+    mover.one_by_one(mover, to, from, extent);
+  } else if (extent.columns < 32 / Size) {
+    transpose_strips<Size, 1>(mover, to, from, extent);
+  } else {
+    transpose_strips<Size, 2>(mover, to, from, extent);
+  }
+}
+
+TDE_AVX2 void float_to_half(std::byte* to, const std::byte* from, int64_t count) {
+  int64_t i = 0;
+  for (; i + 8 <= count; i += 8) {
+    const __m256 values = _mm256_castsi256_ps(load256(from + i * 4));
+    // The instruction keeps a NaN's payload; c10::Half keeps its sign alone.
+    const __m256 nan = _mm256_cmp_ps(values, values, _CMP_UNORD_Q);
+    const __m256 payload = _mm256_and_ps(nan, _mm256_castsi256_ps(_mm256_set1_epi32(0x007FFFFF)));
+    const __m256 quiet = _mm256_and_ps(nan, _mm256_castsi256_ps(_mm256_set1_epi32(0x00400000)));
+    const __m256 plain = _mm256_or_ps(_mm256_andnot_ps(payload, values), quiet);
+    store128(to + i * 2, _mm256_cvtps_ph(plain, _MM_FROUND_TO_NEAREST_INT));
+  }
+  cast_tail<c10::Half, float>(to, from, i, count);
+}
+
+TDE_AVX2 void half_to_float(std::byte* to, const std::byte* from, int64_t count) {
+  int64_t i = 0;
+  for (; i + 8 <= count; i += 8) {
+    store256(to + i * 4, _mm256_castps_si256(_mm256_cvtph_ps(load128(from + i * 2))));
+  }
+  cast_tail<float, c10::Half>(to, from, i, count);
+}
+
+TDE_AVX2 void float_to_bfloat16(std::byte* to, const std::byte* from, int64_t count) {
+  int64_t i = 0;
+  for (; i + 16 <= count; i += 16) {
+    const __m256i packed = _mm256_packus_epi32(round_to_bfloat16(load256(from + i * 4)),
+                                               round_to_bfloat16(load256(from + i * 4 + 32)));
+    store256(to + i * 2, _mm256_permute4x64_epi64(packed, 0b11'01'10'00));
+  }
+  cast_tail<c10::BFloat16, float>(to, from, i, count);
+}
+
+TDE_AVX2 int64_t unpack_bits(std::byte* to, const std::byte* from, int64_t count) {
+  const __m256i byte_of_lane =
+      _mm256_setr_epi64x(0, 0x0101010101010101, 0x0202020202020202, 0x0303030303030303);
+  const __m256i bit_of_lane = _mm256_set1_epi64x(static_cast<int64_t>(0x8040201008040201ULL));
+  int64_t i = 0;
+  for (; i + 32 <= count; i += 32) {
+    const __m256i word = _mm256_set1_epi32(load<int32_t>(from + i / 8));
+    const __m256i bits = _mm256_and_si256(_mm256_shuffle_epi8(word, byte_of_lane), bit_of_lane);
+    store256(to + i, _mm256_min_epu8(bits, _mm256_set1_epi8(1)));
+  }
+  return i + portable_kernels().unpack_bits(to + i, from + i / 8, count - i);
+}
+
+/// Applies Mover::shuffle with each row as a group: channel reversal, mirrored pixels, no alpha.
+TDE_AVX2 void shuffle_pixels(const Mover& mover, std::byte* to, const std::byte* from,
+                             Extent extent) {
+  const int64_t done = shuffle_run(mover.shuffle, to, from, extent.rows);
+  mover.one_by_one(mover, to + done * mover.to.row, from + done * mover.from.row,
+                   {extent.rows - done, extent.columns});
+}
+
+/// Applies Mover::shuffle along each row: a reversed or stepped last dimension.
+TDE_AVX2 void shuffle_rows(const Mover& mover, std::byte* to, const std::byte* from,
+                           Extent extent) {
+  int64_t done = 0;
+  for (int64_t row = 0; row < extent.rows; ++row) {
+    done = shuffle_run(mover.shuffle, to + row * mover.to.row, from + row * mover.from.row,
+                       extent.columns);
+  }
+  mover.one_by_one(mover, to + done * mover.to.column, from + done * mover.from.column,
+                   {extent.rows, extent.columns - done});
+}
+
+TDE_AVX2 void copy_close_bytes(std::byte* to, const std::byte* from, int64_t count) {
+  int64_t i = 0;
+  for (; i + 128 <= count; i += 128) {
+    // Loading all four first keeps them from waiting on stores to the same page offset.
+    const __m256i first = load256(from + i);
+    const __m256i second = load256(from + i + 32);
+    const __m256i third = load256(from + i + 64);
+    const __m256i fourth = load256(from + i + 96);
+    store256(to + i, first);
+    store256(to + i + 32, second);
+    store256(to + i + 64, third);
+    store256(to + i + 96, fourth);
+  }
+  std::memcpy(to + i, from + i, count - i);
+}
+
+TDE_AVX2 void stream(std::byte* to, const std::byte* from, int64_t bytes) {
+  int64_t i = std::min(bytes, static_cast<int64_t>(-reinterpret_cast<uintptr_t>(to) % kCacheLine));
+  std::memcpy(to, from, i);
+  for (; i + kCacheLine <= bytes; i += kCacheLine) {
+    _mm256_stream_si256(reinterpret_cast<__m256i*>(to + i), load256(from + i));
+    _mm256_stream_si256(reinterpret_cast<__m256i*>(to + i + 32), load256(from + i + 32));
+  }
+  std::memcpy(to + i, from + i, bytes - i);
+}
+
+void finish_streaming() {
+  _mm_sfence();
+}
+
+Step find_cast(ScalarType to, ScalarType from) {
+  if (from == c10::kFloat && (to == c10::kHalf || to == c10::kBFloat16)) {
+    return to == c10::kHalf ? float_to_half : float_to_bfloat16;
+  }
+  return from == c10::kHalf && to == c10::kFloat ? half_to_float
+                                                 : loops::find_cast<Build>(to, from);
+}
+
+/// Plans a shuffle of groups that are `step` bytes apart, each of `members` elements that are
+/// `member_step` apart. False if one 16-byte load cannot serve at least two elements.
+bool plan_shuffle(Shuffle& shuffle, int64_t size, int64_t members, int64_t member_step,
+                  int64_t step) {
+  constexpr int64_t kVector = 16;
+  const int64_t lowest = std::min<int64_t>(0, (members - 1) * member_step);
+  const int64_t width = (members - 1) * std::abs(member_step) + size;
+  const int64_t packed = members * size;
+  if (step == 0 || std::abs(step) > kVector || width > kVector || packed > kVector) {
+    return false;
+  }
+  const auto ceil_div = [](int64_t a, int64_t b) { return (a + b - 1) / b; };
+  shuffle.groups = std::min(kVector / packed, (kVector - width) / std::abs(step) + 1);
+  shuffle.reach =
+      std::max(ceil_div(kVector, packed), ceil_div(kVector - width, std::abs(step)) + 1);
+  shuffle.load_offset = step > 0 ? lowest : lowest + width - kVector;
+  shuffle.source_step = step;
+  shuffle.target_step = packed;
+  shuffle.indices = {};
+  int64_t out = 0;
+  for (int64_t group = 0; group < shuffle.groups; ++group) {
+    for (int64_t member = 0; member < members; ++member) {
+      for (int64_t byte = 0; byte < size; ++byte) {
+        const int64_t at = group * step + member * member_step + byte - shuffle.load_offset;
+        shuffle.indices.at(out++) = static_cast<uint8_t>(at);
+      }
+    }
+  }
+  return shuffle.groups * members > 1;
+}
+
+Mover::Kernel find_move(Mover& mover, Extent largest) {
+  if (const Mover::Kernel kernel = loops::find_move<Build>(mover, largest)) {
+    return kernel;
+  }
+  const int64_t size = mover.size;
+  const Steps from = mover.from;
+  if (largest.columns <= 4 && mover.to.row == largest.columns * size &&
+      plan_shuffle(mover.shuffle, size, largest.columns, from.column, from.row)) {
+    return shuffle_pixels;
+  }
+  if (from.row == size && std::min(largest.rows, largest.columns) * size >= 16) {
+    return visit_word(size,
+                      []<class Word>(Word) -> Mover::Kernel { return transpose<sizeof(Word)>; });
+  }
+  return largest.columns >= 16 && plan_shuffle(mover.shuffle, size, 1, 0, from.column)
+             ? shuffle_rows
+             : nullptr;
+}
+
+constexpr Kernels kTable{
+    .find_cast = find_cast,
+    .find_byte_swap = loops::find_byte_swap<Build>,
+    .find_range_test = loops::find_range_test<Build>,
+    .find_move = find_move,
+    .unpack_bits = unpack_bits,
+    .copy_close_bytes = copy_close_bytes,
+    .stream = stream,
+    .finish_streaming = finish_streaming,
+};
+
+}  // namespace
+}  // namespace tde::copy::avx2
+#endif
+
+const tde::copy::Kernels* tde::copy::avx2_kernels() {
+#ifdef __x86_64__
+  __builtin_cpu_init();
+  if (__builtin_cpu_supports("avx2") != 0) {  // Every processor with AVX2 has F16C.
+    return &avx2::kTable;
+  }
+#endif
+  return nullptr;
+}

@@ -1,0 +1,112 @@
+#include "core/column.h"
+
+#include <bit>
+
+#include "runtime/interpreter.h"
+
+namespace tde {
+namespace {
+
+int64_t stride_product(int64_t stride, int64_t extent) {
+  int64_t result = 0;
+  if (__builtin_mul_overflow(stride, extent, &result) || result > kMaxBytes) {
+    fail(PyExc_ValueError, "malformed column: the size of one row overflows");
+  }
+  return result;
+}
+
+/// Appends the dimensions inside one row of `column`, innermost first, and returns the row's
+/// stride.
+int64_t lay_out_row(const Column& column, Dims& shape, Dims& strides) {
+  if (!column.is_list()) {
+    return column.stride;
+  }
+  const int64_t stride = lay_out_row(column.children.front(), shape, strides);
+  const int64_t width = std::max<int64_t>(column.width, 0);
+  if (const auto& cell = column.cell) {
+    Dims stored(cell->shape.size());
+    for (int64_t d = std::ssize(stored) - 1, step = stride; d >= 0; --d) {
+      stored[d] = std::exchange(step, stride_product(step, cell->shape[d]));
+    }
+    for (auto axis = cell->permutation.rbegin(); axis != cell->permutation.rend(); ++axis) {
+      shape.push_back(cell->shape[*axis]);
+      strides.push_back(stored[*axis]);
+    }
+  } else {
+    shape.push_back(width);
+    strides.push_back(stride);
+  }
+  return stride_product(stride, width);
+}
+
+}  // namespace
+
+int64_t Column::rows() const {
+  int64_t total = 0;
+  for (const Chunk& chunk : chunks) {
+    total += chunk.length;
+  }
+  return total;
+}
+
+int64_t Column::count_nulls(size_t chunk) const {
+  const auto [data, validity, first_bit, length] = chunks[chunk];
+  if (validity == nullptr) {
+    return form == Form::Nulls ? length : 0;
+  }
+  int64_t valid = 0;
+  const int64_t end = first_bit + length;
+  for (int64_t bit = first_bit; bit < end;) {
+    if (bit % 8 == 0 && bit + 64 <= end) {
+      valid += std::popcount(load<uint64_t>(validity + bit / 8));
+      bit += 64;
+    } else {
+      valid += std::to_integer<int>(validity[bit / 8] >> (bit % 8)) & 1;
+      ++bit;
+    }
+  }
+  return length - valid;
+}
+
+Parts::Parts(const Column& whole) : whole_(whole) {
+  const int64_t row_stride = lay_out_row(whole, shape_, strides_);
+  shape_.push_back(0);
+  strides_.push_back(row_stride);
+  std::ranges::reverse(shape_);
+  std::ranges::reverse(strides_);
+}
+
+Dims Parts::shape() const {
+  Dims shape = shape_;
+  shape[0] = whole_.rows();
+  if (is_table()) {
+    shape.push_back(columns());
+  }
+  return shape;
+}
+
+Block Parts::block(int64_t chunk, int64_t column, int64_t first, int64_t count) const {
+  const Column& leaf = is_table() ? whole_.children[column] : whole_.leaf();
+  const Chunk& values = leaf.chunks[chunk];
+  Block block{const_cast<std::byte*>(values.data), shape_, strides_, leaf.element};
+  block.shape[0] = count;
+  if (is_table()) {
+    block.strides[0] = leaf.stride;
+  }
+  if (block.element.encoding == Encoding::Bits) {
+    block.element.detail = values.first_bit + first * block.strides[0];
+  } else {
+    block.data += first * block.strides[0];
+  }
+  return block;
+}
+
+void Parts::for_each(c10::function_ref<void(const Block&, int64_t, int64_t)> visit) const {
+  for (int64_t chunk = 0, row = 0; chunk < chunks(); row += rows(chunk++)) {
+    for (int64_t column = 0; column < columns(); ++column) {
+      visit(block(chunk, column, 0, rows(chunk)), row, column);
+    }
+  }
+}
+
+}  // namespace tde

@@ -1,0 +1,59 @@
+// Placement, the one owner of where a result lives and of how it gets there.
+//
+// A result that we fill ourselves is allocate()d on the host, written through its pointer, and then
+// deliver()ed. One whose values only ATen can produce goes through convert().
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "core/block.h"
+
+namespace tde {
+
+class Placement {
+ public:
+  /// The kind of host memory that a result is assembled in.
+  enum class Memory : uint8_t {
+    Heap,
+    Pinned,
+    Shared,  ///< Between processes, as a DataLoader worker's batch must be.
+  };
+
+  explicit Placement(c10::Device device = c10::kCPU, Memory memory = Memory::Heap)
+      : device_(device), memory_(memory) {}
+
+  [[nodiscard]] c10::Device device() const { return device_; }
+  /// False for the meta device, whose results need only allocate_on_device().
+  [[nodiscard]] bool needs_values() const { return !device_.is_meta(); }
+  /// Whether ATen can send host memory straight to the device, so that a source which needs no
+  /// repair is better given to convert() than copied on the host first.
+  [[nodiscard]] bool uploads_directly() const;
+
+  /// A host tensor to fill, made below the dispatcher so that no mode sees it half written.
+  /// `strides` are in elements, and row-major if there are none.
+  [[nodiscard]] at::Tensor allocate(IntArrayRef shape, ScalarType type,
+                                    IntArrayRef strides = {}) const;
+  /// Announces a filled tensor to the modes, and moves it to the device.
+  [[nodiscard]] at::Tensor deliver(at::Tensor filled) const;
+
+  /// An uninitialised tensor on the device itself, made through the dispatcher.
+  [[nodiscard]] at::Tensor allocate_on_device(IntArrayRef shape, ScalarType type,
+                                              IntArrayRef strides = {}) const;
+  /// Brings any tensor here as `type`, through ATen. Unless `copy`, it may be returned as it is.
+  [[nodiscard]] at::Tensor convert(const at::Tensor& tensor, ScalarType type, bool copy) const;
+
+ private:
+  [[nodiscard]] at::Tensor move(const at::Tensor& tensor, ScalarType type, bool copy) const;
+
+  c10::Device device_;
+  Memory memory_;
+};
+
+/// A host tensor over the start of `storage`, with `strides` in elements.
+at::Tensor tensor_over(c10::Storage storage, IntArrayRef shape, IntArrayRef strides,
+                       ScalarType type);
+
+/// Asks for huge pages under a large new block, which makes its first writes several times faster.
+void advise_huge_pages(void* data, size_t bytes);
+
+}  // namespace tde

@@ -1,0 +1,56 @@
+// Working alongside torch's modes, by which this code means everything that intercepts operators in
+// the dispatcher: dispatch modes, tracers, fake tensors and torch.func transforms.
+//
+// We fill tensors through raw pointers, which no mode can see or follow. So a new tensor is made
+// below the dispatcher, filled, and only then announced to the modes as a constant.
+#pragma once
+
+#include <ATen/PythonTorchFunctionTLS.h>
+#include <ATen/core/Tensor.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
+#include <c10/core/impl/TorchDispatchModeTLS.h>
+
+namespace tde {
+
+/// Whether no mode is active, so that memory may be read and written directly.
+inline bool is_plain_eager() {
+  const c10::DispatchKeySet included = c10::impl::tls_local_dispatch_key_set().included_;
+  return (included.raw_repr() & ~c10::default_included_set.raw_repr()) == 0;
+}
+
+/// Whether a FakeTensorMode is active.
+inline bool is_faking() {
+  return c10::impl::TorchDispatchModeTLS::get_mode(c10::impl::TorchDispatchModeKey::FAKE)
+      .has_value();
+}
+
+/// Hides the operators called in its scope from every mode.
+class HiddenFromModes {
+ public:
+  HiddenFromModes()
+      : guard_(c10::default_included_set, c10::impl::tls_local_dispatch_key_set().excluded_) {}
+
+ private:
+  c10::impl::ForceDispatchKeyGuard guard_;
+};
+
+/// Sets, for its scope, which __torch_function__ overrides are consulted.
+class TorchFunctionState {
+ public:
+  explicit TorchFunctionState(at::impl::TorchFunctionDisabledState state) {
+    at::impl::PythonTorchFunctionTLS::set_disabled_state(state);
+  }
+  TorchFunctionState(const TorchFunctionState&) = delete;
+  TorchFunctionState& operator=(const TorchFunctionState&) = delete;
+  ~TorchFunctionState() { at::impl::PythonTorchFunctionTLS::set_disabled_state(before_); }
+
+ private:
+  at::impl::TorchFunctionDisabledState before_ =
+      at::impl::PythonTorchFunctionTLS::get_disabled_state();
+};
+
+/// Shows a natively made tensor to the active modes as a constant, as torch's constructors do, and
+/// returns what they make of it. `shared` says that writes to the result must reach raw's memory.
+at::Tensor announce(at::Tensor raw, bool shared);
+
+}  // namespace tde

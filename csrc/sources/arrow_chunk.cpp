@@ -1,0 +1,119 @@
+#include "sources/arrow_chunk.h"
+
+namespace tde::arrow {
+namespace {
+
+const std::byte* buffer(const Array& array, int64_t index) {
+  if (array.n_buffers <= index || array.buffers == nullptr) {
+    malformed("expected ", index + 1, " buffers, but n_buffers is ", array.n_buffers,
+              array.buffers == nullptr ? " and buffers is NULL" : "");
+  }
+  return static_cast<const std::byte*>(array.buffers[index]);
+}
+
+void require_rows(const Array& array, int64_t start, int64_t count) {
+  if (array.length < 0 || array.offset < 0 || array.length > kMaxBytes ||
+      array.offset > kMaxBytes) {
+    malformed("length ", array.length, " or offset ", array.offset, " is out of range");
+  }
+  if (start + count > array.length) {
+    malformed("expected a child of length ", start + count, " or more, but found ", array.length);
+  }
+}
+
+/// The byte that holds the validity bit of entry `first`, or null if there can be no nulls. The
+/// producer's null_count says no more than that: it may be unknown, or count rows outside a slice.
+const std::byte* validity_from(const Array& array, int64_t first) {
+  const std::byte* validity = array.null_count == 0 ? nullptr : buffer(array, 0);
+  if (validity == nullptr && array.null_count > 0) {
+    malformed("null_count is positive, but the validity buffer is NULL");
+  }
+  return validity == nullptr ? nullptr : validity + first / 8;
+}
+
+/// The address of entry `first` of an array's numbers, offsets or codes, of which `count` are used.
+const std::byte* data_from(const Column& column, const Array& array, int64_t first, int64_t count) {
+  Block block{const_cast<std::byte*>(buffer(array, 1)), {count}, {column.stride}, column.element};
+  if (block.data == nullptr && column.form == Column::Form::List) {
+    malformed("the offsets buffer of a list is NULL");
+  }
+  if (block.data != nullptr) {
+    block.data +=
+        column.element.encoding == Encoding::Bits ? first / 8 : product(first, column.stride);
+  }
+  validate(block, Protocol::Arrow);
+  return block.data;
+}
+
+void require_ordered_offsets(const Column& list, const Chunk& chunk) {
+  bool ordered = true;
+  for (int64_t row = 0; row < chunk.length; ++row) {
+    ordered &= list.offset(chunk, row) <= list.offset(chunk, row + 1);
+  }
+  if (!ordered) {
+    malformed("list offsets decrease");
+  }
+  if (list.offset(chunk, 0) < 0 || list.offset(chunk, chunk.length) > kMaxBytes) {
+    malformed("list offsets are out of range");
+  }
+}
+
+void append_nothing(Column& column) {
+  column.chunks.emplace_back();
+  std::ranges::for_each(column.children, append_nothing);
+}
+
+/// Appends the rows [start, start + count) of `array`, and the rows of its children that they use.
+void append_rows(Column& column, const Array& array, int64_t start, int64_t count) {
+  using Form = Column::Form;
+  require_rows(array, start, count);
+  if (count == 0) {
+    return append_nothing(column);
+  }
+  const int64_t first = array.offset + start;
+  Chunk& chunk = column.chunks.emplace_back(Chunk{.first_bit = first % 8, .length = count});
+  if (column.form == Form::Nulls || column.form == Form::Opaque) {
+    return;
+  }
+  chunk.validity = validity_from(array, first);
+  if (column.is_list() || column.form == Form::Struct) {
+    require_children(array, std::ssize(column.children));
+  }
+  switch (column.form) {
+    case Form::FixedList:
+      return append_rows(column.children[0], *array.children[0], product(first, column.width),
+                         product(count, column.width));
+    case Form::List: {
+      chunk.data = data_from(column, array, first, count + 1);
+      require_ordered_offsets(column, chunk);
+      const int64_t begin = column.offset(chunk, 0);
+      return append_rows(column.children[0], *array.children[0], begin,
+                         column.offset(chunk, count) - begin);
+    }
+    case Form::Struct:
+      for (size_t i = 0; i < column.children.size(); ++i) {
+        append_rows(column.children[i], *array.children[i], first, count);
+      }
+      return;
+    case Form::Dictionary:
+      if (array.dictionary == nullptr) {
+        malformed("dictionary is NULL");
+      }
+      require_rows(*array.dictionary, 0, 0);
+      append_rows(column.children[0], *array.dictionary, 0, array.dictionary->length);
+      [[fallthrough]];
+    default:
+      chunk.data = data_from(column, array, first, count);
+  }
+}
+
+}  // namespace
+
+void append_chunk(Column& column, const Array& array) {
+  require_rows(array, 0, 0);
+  if (array.length > 0) {
+    append_rows(column, array, 0, array.length);
+  }
+}
+
+}  // namespace tde::arrow

@@ -1,0 +1,150 @@
+#include "sources/arrow_schema.h"
+
+#include <charconv>
+#include <numeric>
+
+#include "runtime/native_stack.h"
+
+namespace tde::arrow {
+namespace {
+
+std::optional<Element> primitive(std::string_view format) {
+  constexpr std::string_view kLetters = "cCsSiIlLefg";
+  constexpr std::array kTypes{c10::kChar, c10::kByte,   c10::kShort, c10::kUInt16,
+                              c10::kInt,  c10::kUInt32, c10::kLong,  c10::kUInt64,
+                              c10::kHalf, c10::kFloat,  c10::kDouble};
+  if (format == "b") {
+    return Element{c10::kBool, Encoding::Bits};
+  }
+  const size_t at = format.size() == 1 ? kLetters.find(format[0]) : std::string_view::npos;
+  return at == std::string_view::npos ? std::nullopt : std::optional(Element{kTypes.at(at)});
+}
+
+/// Metadata is a count of pairs, then each key and value behind its length.
+std::string_view metadata_value(const Schema& schema, std::string_view key) {
+  const char* cursor = schema.metadata;
+  const auto length = [&] {
+    const auto value = load<int32_t>(std::exchange(cursor, cursor + sizeof(int32_t)));
+    return value >= 0 ? value : (malformed("metadata has a negative length"), 0);
+  };
+  const auto text = [&] {
+    const int32_t size = length();
+    return std::string_view(std::exchange(cursor, cursor + size), size);
+  };
+  for (int32_t pairs = cursor == nullptr ? 0 : length(); pairs > 0; --pairs) {
+    const bool found = text() == key;
+    if (const std::string_view value = text(); found) {
+      return value;
+    }
+  }
+  return {};
+}
+
+/// Reads the metadata of a fixed_shape_tensor, whose rows are stored as lists of `width`.
+Column::Cell parse_cell(std::string_view json, int64_t width) {
+  static Imported loads("json", "loads");
+  const auto integers = [](py::handle list) {
+    Dims numbers;
+    for (const py::handle item : py::list(hold(list))) {
+      numbers.push_back(PyLong_CheckExact(item.ptr()) ? PyLong_AsLongLong(item.ptr()) : -1);
+      if (PyErr_Occurred() != nullptr) {
+        throw py::error_already_set();
+      }
+    }
+    return numbers;
+  };
+  Column::Cell cell;
+  Dims order;
+  try {
+    const py::object fields = loads.get()(py::bytes(json));
+    cell.shape = integers(fields["shape"]);
+    order.resize(cell.shape.size());
+    std::iota(order.begin(), order.end(), 0);
+    const py::object permutation = fields.attr("get")("permutation");
+    cell.permutation = permutation.is_none() ? order : integers(permutation);
+  } catch (py::error_already_set& error) {
+    if (!is_recoverable(error)) {
+      throw;
+    }
+    raise_message(PyExc_ValueError, "malformed Arrow data: unreadable fixed_shape_tensor metadata",
+                  &error);
+  }
+  int64_t size = 1;
+  for (const int64_t extent : cell.shape) {
+    size = extent >= 0 ? product(size, extent)
+                       : (malformed("fixed_shape_tensor metadata has a bad shape"), 0);
+  }
+  if (size != width || !std::ranges::is_permutation(cell.permutation, order)) {
+    malformed("fixed_shape_tensor metadata with shape ", tuple_text(cell.shape),
+              " and permutation ", tuple_text(cell.permutation), " does not fit lists of ", width);
+  }
+  return cell;
+}
+
+void set_element(Column& column, Element element) {
+  column.element = element;
+  column.stride = size_of(element.type);  // That of bool is 1, which is also right for bits.
+}
+
+Column parse_node(const Schema& schema, int64_t depth) {
+  validate_ndim(depth, Protocol::Arrow);
+  require_stack();
+  if (schema.format == nullptr) {
+    malformed("format is NULL");
+  }
+  const std::string_view format = schema.format;
+  const std::string_view extension = metadata_value(schema, "ARROW:extension:name");
+  const std::optional<Element> number = primitive(format);
+  Column column;
+  column.format = format;
+  const auto add_children = [&](int64_t count) {
+    require_children(schema, count);
+    column.children.reserve(count);
+    for (int64_t i = 0; i < count; ++i) {
+      const Schema& child = *schema.children[i];
+      column.children.emplace_back(parse_node(child, depth + 1)).name =
+          child.name == nullptr ? "" : child.name;
+    }
+  };
+  if (schema.dictionary != nullptr) {
+    if (!number || !is_integer(number->type)) {
+      malformed("expected integer codes for a dictionary, but found format '", format, "'");
+    }
+    column.form = Column::Form::Dictionary;
+    set_element(column, *number);
+    column.children.push_back(parse_node(*schema.dictionary, depth + 1));
+  } else if (number) {
+    column.form = Column::Form::Numbers;
+    const bool byte_bools = extension == "arrow.bool8" && format == "c";
+    set_element(column, byte_bools ? Element{c10::kBool, Encoding::LooseBool} : *number);
+  } else if (format == "n") {
+    column.form = Column::Form::Nulls;
+    set_element(column, {c10::kDouble});
+  } else if (format.starts_with("+w:")) {
+    column.form = Column::Form::FixedList;
+    const char* end = format.data() + format.size();
+    if (std::from_chars(format.data() + 3, end, column.width).ptr != end || column.width < 0) {
+      malformed("format '", format, "' has no valid list size");
+    }
+    if (extension == "arrow.fixed_shape_tensor") {
+      column.cell = parse_cell(metadata_value(schema, "ARROW:extension:metadata"), column.width);
+    }
+    add_children(1);
+  } else if (format == "+l" || format == "+L") {
+    column.form = Column::Form::List;
+    set_element(column, {format == "+l" ? c10::kInt : c10::kLong});
+    add_children(1);
+  } else if (format == "+s") {
+    column.form = Column::Form::Struct;
+    add_children(schema.n_children);
+  }
+  return column;
+}
+
+}  // namespace
+
+Column parse_schema(const Schema& schema) {
+  return parse_node(schema, 1);
+}
+
+}  // namespace tde::arrow

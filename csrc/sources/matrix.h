@@ -1,0 +1,15 @@
+// Views a Column as one array: lists of equal length become dimensions, and a table becomes rows
+// by columns. No value is copied.
+#pragma once
+
+#include "sources/reading.h"
+
+namespace tde {
+
+/// Whether to_matrix() takes a column of this type. If not, `refusal` is told why.
+bool can_be_matrix(const Column& type, Refusal& refusal);
+
+/// Raises ValueError for nulls and for ragged lists. It declines dictionaries.
+std::optional<ArrayView> to_matrix(OwnedColumn source, Protocol protocol, Refusal& refusal);
+
+}  // namespace tde

@@ -1,0 +1,14 @@
+// pandas is read through __array__, because its Arrow export turns NaN into null and the index into
+// a column. But __array__ turns NA into NaN and mixed columns into objects, so nulls are counted
+// first, and mixed columns are read one by one.
+#pragma once
+
+#include "sources/classify.h"
+#include "sources/reading.h"
+
+namespace tde {
+
+/// Raises if the values are not numbers: a pandas object is never left to be read item by item.
+Reading read_pandas(py::handle object, const Traits& traits, Refusal& refusal);
+
+}  // namespace tde
