@@ -49,6 +49,21 @@ DLDataType dlpack_type(ScalarType type) {
   return entry;
 }
 
+DLDevice dlpack_device(c10::Device device) {
+  return device.is_cpu() ? DLDevice{kDLCPU, 0} : at::torchDeviceToDLDevice(device);
+}
+
+std::optional<ScalarType> type_of_dlpack(DLDataType dtype) {
+  try {
+    const ScalarType type = at::toScalarType(dtype);
+    const DLDataType back = dlpack_type(type);
+    return back.bits == dtype.bits && back.lanes == dtype.lanes ? std::optional(type)
+                                                                : std::nullopt;
+  } catch (const c10::Error&) {
+    return std::nullopt;
+  }
+}
+
 ScalarType promote(ScalarType a, ScalarType b) {
   if (a == b || b == ScalarType::Bool) {
     return a;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/dlpack.h>
+#include <c10/core/Device.h>
 
 #include <optional>
 
@@ -15,7 +16,12 @@ std::optional<ScalarType> type_of_kind(char kind, int64_t size);
 /// From one of the byte-order marks < > ! = @ |. Single bytes have no order.
 Encoding encoding_of_order(char order, ScalarType type);
 
+// DLPack's names, as ATen's DLConvertor gives them. Its header is slow to compile, so only core/
+// includes it.
 DLDataType dlpack_type(ScalarType type);
+DLDevice dlpack_device(c10::Device device);
+/// No value if torch has no such dtype.
+std::optional<ScalarType> type_of_dlpack(DLDataType dtype);
 
 /// torch's promotion, extended to the pairs it refuses (uint16 to uint64, and float8).
 ScalarType promote(ScalarType a, ScalarType b);

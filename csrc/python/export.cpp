@@ -1,5 +1,4 @@
 // export(): a DLPack producer that holds a tensor in the dtype and layout another runtime asks for.
-#include <ATen/DLConvertor.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/Event.h>
 #include <pybind11/stl.h>
@@ -99,8 +98,8 @@ class Export {
   }
 
   [[nodiscard]] Pair device() const {
-    const DLDevice device = at::torchDeviceToDLDevice(tensor_.device());
-    return {device.device_type, tensor_.is_cpu() ? 0 : device.device_id};
+    const DLDevice device = dlpack_device(tensor_.device());
+    return {device.device_type, device.device_id};
   }
 
   [[nodiscard]] py::object capsule(const py::object& stream, std::optional<Pair> max_version,

@@ -83,7 +83,8 @@ std::optional<OwnedColumn> read_arrow(py::handle object, Offer offer, Refusal& r
     int64_t rows = 0;
     while (held->chunks.emplace_back(pull(*stream, stream->get_next))->release != nullptr) {
       arrow::append_chunk(column, *held->chunks.back());
-      if ((rows += held->chunks.back()->length) > kMaxBytes) {
+      rows += held->chunks.back()->length;
+      if (rows > kMaxBytes) {
         malformed("length ", rows, " is out of range");
       }
     }

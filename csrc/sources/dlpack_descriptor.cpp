@@ -1,7 +1,5 @@
 #include "sources/dlpack_descriptor.h"
 
-#include <ATen/DLConvertor.h>
-
 #include "core/element_types.h"
 #include "runtime/streams.h"
 
@@ -39,13 +37,8 @@ ScalarType checked_type(DLDataType dtype) {
   if (is_single_float4(dtype)) {
     return ScalarType::Float4_e2m1fn_x2;
   }
-  try {
-    const ScalarType type = at::toScalarType(dtype);
-    const DLDataType back = dlpack_type(type);
-    if (back.bits == dtype.bits && back.lanes == dtype.lanes) {
-      return type;
-    }
-  } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): refused below, by field.
+  if (const std::optional<ScalarType> type = type_of_dlpack(dtype)) {
+    return *type;
   }
   refuse("torch has no dtype with code ", +dtype.code, ", bits ", +dtype.bits, " and lanes ",
          dtype.lanes);

@@ -208,6 +208,7 @@ TDE_AVX2 int64_t unpack_bits(std::byte* to, const std::byte* from, int64_t count
       _mm256_setr_epi64x(0, 0x0101010101010101, 0x0202020202020202, 0x0303030303030303);
   const __m256i bit_of_lane = _mm256_set1_epi64x(static_cast<int64_t>(0x8040201008040201ULL));
   int64_t i = 0;
+#pragma GCC unroll 4
   for (; i + 32 <= count; i += 32) {
     const __m256i word = _mm256_set1_epi32(load<int32_t>(from + i / 8));
     const __m256i bits = _mm256_and_si256(_mm256_shuffle_epi8(word, byte_of_lane), bit_of_lane);

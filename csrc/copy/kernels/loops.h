@@ -87,8 +87,10 @@ void swap_bytes(std::byte* to, const std::byte* from, int64_t count) {
 template <class Build>
 Step find_byte_swap(ScalarType type) {
   return visit_word(part_size_of(type), [type]<class Word>(Word) -> Step {
-    return c10::isComplexType(type) ? Build::template of<swap_bytes<Word, 2>>()
-                                    : Build::template of<swap_bytes<Word, 1>>();
+    if (c10::isComplexType(type)) {
+      return Build::template of<swap_bytes<Word, 2>>();
+    }
+    return Build::template of<swap_bytes<Word, 1>>();
   });
 }
 
