@@ -18,6 +18,8 @@ struct Arguments {
   std::optional<bool> copy;
   std::optional<bool> requires_grad;
   bool pin_memory = false;
+  /// Set for a rerouted call under install(read_only="share").
+  bool shares_read_only = false;
 };
 
 /// torch's function object, which is a builtin except for Constructor::FromDLPack.

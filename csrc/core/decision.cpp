@@ -68,7 +68,8 @@ Decision cheapest_way(const Candidate& source, const Request& request) {
   if (!source.read_only || !source.device.is_cpu() || source.block->empty()) {
     return {Action::Share};
   }
-  if (request.copy == CopyMode::Never || span_of(*source.block).size() > kLargestProtected) {
+  if (request.copy == CopyMode::Never || request.shares_read_only ||
+      span_of(*source.block).size() > kLargestProtected) {
     return {Action::ShareUnprotected};
   }
   if (compat::kHasMaterializer) {

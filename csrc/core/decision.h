@@ -18,6 +18,8 @@ struct Request {
   std::optional<c10::Device> device{};
   CopyMode copy = CopyMode::IfNeeded;
   bool pin_memory = false;
+  /// Whether to share read-only memory as torch does, with no protection against a write.
+  bool shares_read_only = false;
   Dims strides{};  ///< In elements, and dense.
   Rules rules = Rules::Cast;
   const char* why_always = "a copy was asked for";  ///< The reason to report for CopyMode::Always.
