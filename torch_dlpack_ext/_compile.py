@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 import torch._dynamo
+from torch.utils._python_dispatch import _disable_current_modes
 
 from . import _C
 from ._device_types import TYPES_WITH_PROPERTY
@@ -37,17 +38,42 @@ def _shape(data: Any) -> tuple[int, ...] | None:
     return None if first is None or any(shape != first for shape in shapes) else (len(data), *first)
 
 
+def _truncates_before_range_check() -> bool:
+    """Whether 255.5 fits uint8, which depends on the version of torch."""
+    try:
+        with _disable_current_modes(), torch._C.DisableTorchFunction():
+            _C.tensor(255.5, dtype=torch.uint8, device="cpu")
+    except RuntimeError:
+        return False
+    return True
+
+
+_TRUNCATES = _truncates_before_range_check()
+
+
+def _fits(row: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """Where the integer `dtype` takes the values of `row` as items of a list."""
+    limits = torch.iinfo(dtype)
+    if row.is_floating_point():
+        values = row.double()
+        fits = (values >= float(limits.min)) & (values < limits.max + 1.0)
+        return fits if _TRUNCATES else fits & (values <= float(limits.max))
+    # torch wraps a negative integer into a narrow unsigned dtype, if its magnitude fits. As int64, a uint64
+    # too large for any other dtype is negative.
+    wraps = limits.min == 0 and dtype != torch.uint64
+    lowest = 0 if row.dtype == torch.uint64 else -limits.max if wraps else limits.min
+    return (row.long() >= lowest) & (row.long() <= min(limits.max, 2**63 - 1))
+
+
 def _stored_as(row: torch.Tensor, dtype: torch.dtype) -> torch.Tensor | None:
     """`row` converted as an item of a list is, which checks its values. None if it cannot be."""
     if row.is_complex() and not dtype.is_complex:
         return None
-    if dtype != row.dtype and dtype != torch.bool and not (dtype.is_floating_point or dtype.is_complex):
-        limits, values = torch.iinfo(dtype), row.double()
-        # torch wraps a negative integer into a narrow unsigned dtype, if its magnitude fits.
-        wraps = limits.min == 0 and dtype != torch.uint64 and not row.is_floating_point()
-        lowest = -limits.max if wraps else limits.min
-        fits = (values >= float(lowest)) & (values < limits.max + 1.0)
-        torch._assert_async(fits.all(), "a value cannot be stored in the dtype without overflow")
+    if dtype.is_floating_point or dtype.is_complex:
+        is_integer = not (row.is_floating_point() or row.is_complex())
+        return (row.double() if is_integer else row).to(dtype)  # An item is a double first.
+    if dtype not in (row.dtype, torch.bool):
+        torch._assert_async(_fits(row, dtype).all(), "a value cannot be stored in the dtype without overflow")
     return row.to(dtype)
 
 

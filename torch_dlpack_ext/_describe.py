@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import torch
+from torch.utils._device import DeviceContext
 
 from . import _C
 
@@ -28,4 +29,6 @@ def describe(obj: object) -> Description:
 
     A bare DLPack capsule stays usable. A stream that can be read only once is used up.
     """
-    return Description(*_C._describe(obj))
+    modes = torch.overrides._get_current_function_mode_stack()
+    devices = [mode.device for mode in modes if isinstance(mode, DeviceContext)]
+    return Description(*_C._describe(obj, devices[-1] if devices else None))

@@ -1,7 +1,9 @@
 #include "assemble/collate.h"
 
 #include "assemble/dense.h"
+#include "assemble/position.h"
 #include "runtime/modes.h"
+#include "runtime/native_stack.h"
 #include "runtime/torch_python.h"
 #include "sources/numpy.h"
 #include "sources/tensor.h"
@@ -81,6 +83,7 @@ class Collation {
       fail(PyExc_ValueError, "the samples are nested more than ", kMaxDims,
            " levels deep, or have a cycle");
     }
+    require_stack();
     const py::object samples =
         steal_or_throw(PySequence_Fast(batch.ptr(), "expected a sequence of samples"));
     if (PySequence_Fast_GET_SIZE(samples.ptr()) == 0) {
@@ -161,7 +164,7 @@ class Collation {
         const Dims shape = shape_of(unpack_tensor(sample));
         if (shape != expected.value_or(shape)) {
           fail(PyExc_RuntimeError, "expected shape ", tuple_text(*expected), " at ", where(number),
-               ", but found an array of shape ", tuple_text(shape));
+               ", but found an array of shape ", tuple_text(shape), kUnequalSamples);
         }
         expected = shape;
       }
@@ -197,7 +200,7 @@ class Collation {
       for (Py_ssize_t i = 0; i < std::ssize(samples); ++i) {
         PyObject* value = PyObject_GetItem(PyTuple_GET_ITEM(samples.ptr(), i), key.ptr());
         if (value == nullptr) {
-          explain_missing(key, i);
+          explain_missing(key, i, PyTuple_GET_ITEM(samples.ptr(), i));
         }
         PyList_SET_ITEM(column.ptr(), i, value);
       }
@@ -216,15 +219,19 @@ class Collation {
     });
   }
 
-  [[noreturn]] void explain_missing(py::handle key, int64_t sample) const {
+  [[noreturn]] void explain_missing(py::handle key, int64_t sample, py::handle found) const {
     py::error_already_set error;
     if (!error.matches(PyExc_KeyError) && !error.matches(PyExc_TypeError)) {
       throw py::error_already_set(error);
     }
-    raise_message(error.matches(PyExc_KeyError) ? PyExc_KeyError : PyExc_TypeError,
-                  c10::str("expected the key ", std::string(py::repr(key)), " at ", where(sample),
-                           ", as in sample 0"),
-                  &error);
+    raise_message(
+        error.matches(PyExc_KeyError) ? PyExc_KeyError : PyExc_TypeError,
+        c10::str("expected the key ", std::string(py::repr(key)), " at ", where(sample),
+                 ", as in sample 0",
+                 error.matches(PyExc_KeyError)
+                     ? ""
+                     : c10::str(", but found ", found.is_none() ? "None" : type_name(found))),
+        &error);
   }
 
   py::object collate_sequences(py::handle batch, py::handle first) {
@@ -237,7 +244,7 @@ class Collation {
              type_name(sample));
       }
       if (samples.emplace_back(hold(sample)).size() != samples.front().size()) {
-        fail(PyExc_RuntimeError, "expected each sample to be of equal size ",
+        fail(PyExc_RuntimeError, "each sample should be of equal size: expected ",
              samples.front().size(), ", but found ", samples.back().size(), " items at ",
              where(number));
       }
@@ -296,6 +303,11 @@ class Collation {
 }  // namespace
 
 py::object collate(py::handle batch) {
+  // Iterating over either would give its columns or their names, and they would pass for samples.
+  if (PyDict_Check(batch.ptr()) || classify(batch).is_table) {
+    fail(PyExc_TypeError, "expected a sequence of samples, but found the columns of a ",
+         type_name(batch), "; convert each column, or the whole table, with as_tensor");
+  }
   return Collation().collate(batch);
 }
 

@@ -12,6 +12,7 @@
 #include "runtime/modes.h"
 #include "runtime/streams.h"
 #include "runtime/torch_python.h"
+#include "sources/protocols.h"
 #include "sources/tensor.h"
 
 namespace tde {
@@ -40,7 +41,12 @@ ArrayView read_destination(py::handle object) {
   const Traits traits = classify_outermost(object);
   std::optional<ArrayView> view;
   if (traits.kind == Kind::NdArray || traits.kind == Kind::Other || traits.kind == Kind::Bytes) {
-    view = interpret(object, traits, Rules::Exact).view;
+    // A destination is its memory, whatever its items are.
+    Attempt attempt;
+    view = read_array(object, traits, attempt).view;
+    if (!view && attempt.any()) {
+      attempt.raise();
+    }
   }
   if (!view) {
     fail(PyExc_TypeError, "expected dst to be a writable array of numbers, but found ",
@@ -78,7 +84,7 @@ class CheckedSource {
     survey_.on_array = inspect;
     write_row(survey_, source, destination.shape, checker);
     survey_.on_array = nullptr;
-    overlaps_ = overlaps_ || survey_.met_lazy_sequence;
+    overlaps_ = overlaps_ || survey_.met_lazy_values;
   }
 
   void write(const Block& destination) {
@@ -133,7 +139,7 @@ Origin read_source(py::handle source) {
   if (traits.kind != Kind::NdArray && traits.kind != Kind::Other && traits.kind != Kind::Bytes) {
     return {};
   }
-  Interpretation reading = interpret(source, traits, Rules::Exact);
+  Interpretation reading = interpret(source, traits, {Rules::Exact});
   if (reading.view && !reading.view->on_host()) {
     return {wrap_tensor(device_tensor(std::move(*reading.view))), std::nullopt, true};
   }

@@ -61,7 +61,7 @@ at::Tensor from_tensor(const at::Tensor& tensor, const Request& request, bool ke
   const Action action =
       decide({.type = tensor.scalar_type(), .device = tensor.device()}, request).action;
   if (action == Action::Refuse) {
-    fail(PyExc_ValueError, "cannot share a ", dtype_name(tensor.scalar_type()), " tensor on ",
+    fail(PyExc_ValueError, "can't alias a ", dtype_name(tensor.scalar_type()), " tensor on ",
          tensor.device(), " as ", dtype_name(type), " on ", device, "; leave out copy=False");
   }
   const bool has_history =
@@ -122,7 +122,8 @@ at::Tensor unrelated_alias(const at::Tensor& tensor) {
   return alias;
 }
 
-at::Tensor from_dlpack(py::handle data, const Traits& traits, const Request& request) {
+at::Tensor from_dlpack(py::handle data, const Traits& traits, const Request& request,
+                       std::optional<bool> copy) {
   if (traits.kind == Kind::Tensor) {
     const at::Tensor& tensor = unpack_tensor(data);
     const bool exportable = !tensor.requires_grad() && !tensor.is_conj() && !tensor.is_meta() &&
@@ -137,10 +138,11 @@ at::Tensor from_dlpack(py::handle data, const Traits& traits, const Request& req
                       view_ndarray(data, view) && view.element.encoding == Encoding::Native) {
     return to_tensor(std::move(view), request);
   }
-  Refusal refusal;
-  std::optional<ArrayView> view = read_by_dlpack(data, traits, refusal);
-  if (!view && refusal.any()) {
-    refusal.raise();
+  Attempt attempt;
+  attempt.copy = copy;
+  std::optional<ArrayView> view = read_by_dlpack(data, traits, attempt);
+  if (!view && attempt.any()) {
+    attempt.raise();
   }
   if (!view) {
     fail(PyExc_RuntimeError, "expected a DLPack capsule or an object with __dlpack__, but found ",
@@ -177,7 +179,7 @@ ScalarType raw_bytes_type(const ArrayView& view) {
 }
 
 at::Tensor from_anything(Constructor constructor, py::handle data, const Traits& traits,
-                         Request& request) {
+                         Request& request, std::optional<bool> copy) {
   const bool is_asarray = constructor == Constructor::AsArray;
   const auto place = [&] { request.device = request.device.value_or(default_tensor_device()); };
   if (ArrayView view; traits.kind == Kind::NdArray && view_ndarray(data, view)) {
@@ -189,14 +191,14 @@ at::Tensor from_anything(Constructor constructor, py::handle data, const Traits&
   if (traits.kind == Kind::NumPyScalar && is_asarray &&
       traits.scalar_type != ScalarType::Undefined) {
     if (decide({.obstacle = "it is a scalar"}, request).action == Action::Refuse) {
-      fail(PyExc_RuntimeError, "cannot share a NumPy scalar's memory; leave out copy=False");
+      fail(PyExc_RuntimeError, "can't alias a NumPy scalar; leave out copy=False");
     }
     request.copy = CopyMode::Always;
     return to_tensor(view_numpy_scalar(data, traits.scalar_type), request);
   }
   if (traits.kind == Kind::Bytes && !is_asarray) {
-    fail(PyExc_TypeError, "expected numbers, but found '", type_name(data),
-         "'; asarray() reads raw bytes");
+    fail(PyExc_TypeError, "invalid data type '", type_name(data),
+         "': expected numbers, but found '", type_name(data), "'; asarray() reads raw bytes");
   }
 
   if (is_asarray && request.dtype && traits.kind == Kind::Other && traits.offers == 0) {
@@ -207,8 +209,10 @@ at::Tensor from_anything(Constructor constructor, py::handle data, const Traits&
   }
   const bool has_protocols = traits.kind == Kind::Other || traits.kind == Kind::Bytes;
   Interpretation source = has_protocols
-                              ? interpret(data, traits, is_asarray ? Rules::Cast : Rules::Items,
-                                          request.dtype.has_value())
+                              ? interpret(data, traits,
+                                          {.rules = is_asarray ? Rules::Cast : Rules::Items,
+                                           .dtype_given = request.dtype.has_value(),
+                                           .copy = copy})
                               : Interpretation{};
   if (source.view) {
     ArrayView& view = *source.view;
@@ -221,7 +225,7 @@ at::Tensor from_anything(Constructor constructor, py::handle data, const Traits&
     return to_tensor(std::move(view), request);
   }
   if (decide({.obstacle = kSequenceReason}, request).action == Action::Refuse) {
-    fail(PyExc_ValueError, "cannot share the memory of a ", type_name(data),
+    fail(PyExc_ValueError, "can't alias the memory of a ", type_name(data),
          ", which is not an array of numbers; leave out copy=False");
   }
   place();
@@ -264,7 +268,7 @@ py::object construct(Constructor constructor, py::handle data, const Arguments& 
   if (constructor == Constructor::FromNumPy) {
     result = from_numpy(data, traits, request);
   } else if (constructor == Constructor::FromDLPack) {
-    result = from_dlpack(data, traits, request);
+    result = from_dlpack(data, traits, request, arguments.copy);
   } else if (traits.kind == Kind::Storage) {
     return hand_over(constructor, data, arguments);
   } else if (traits.kind == Kind::Tensor) {
@@ -276,7 +280,7 @@ py::object construct(Constructor constructor, py::handle data, const Arguments& 
     result = tensor_from_tensor(constructor, data, request, arguments.requires_grad);
   } else {
     try {
-      result = from_anything(constructor, data, traits, request);
+      result = from_anything(constructor, data, traits, request, arguments.copy);
     } catch (const SymbolicValue&) {
       return hand_over(constructor, data, arguments);
     }

@@ -1,5 +1,7 @@
 #include "assemble/interpret.h"
 
+#include "assemble/items.h"
+#include "sources/buffer.h"
 #include "sources/libraries.h"
 #include "sources/numpy.h"
 #include "sources/protocols.h"
@@ -7,117 +9,177 @@
 namespace tde {
 namespace {
 
-/// Follows item 0 down, as torch does, for at most `levels` levels. Stops early at an ndarray or
-/// an empty sequence, and gives null where torch would fail. `levels` is left at those not taken.
-py::object first_leaf(py::handle object, const Traits& traits, int64_t& levels) {
-  py::object item = hold(object);
-  for (; levels > 0 && PySequence_Check(item.ptr()) != 0; --levels) {
-    const bool is_root = item.is(object);
-    if (!is_root && classify(item).kind == Kind::NdArray) {
-      break;
-    }
-    const Py_ssize_t length = PySequence_Size(item.ptr());
-    if (length == 0) {
-      break;
-    }
-    PyObject* next = nullptr;
-    if (length > 0) {
-      const char* indexer = is_root ? traits.library->by_position : nullptr;
-      next = PySequence_GetItem(
-          (indexer != nullptr ? py::getattr(item, indexer, item) : item).ptr(), 0);
-    }
-    if (next == nullptr) {
-      Refusal().declined();
-      return {};
-    }
-    item = steal_or_throw(next);
+/// Whether the object was read by a protocol that is believed, whatever its items are.
+bool is_believed(const Traits& traits, const Inquiry& inquiry, const ArrayView& view) {
+  if (traits.kind == Kind::NdArray) {
+    return is_taken_whole(traits, inquiry.rules, inquiry.is_item);
   }
-  return item;
+  return view.protocol == Protocol::DLPack || view.protocol == Protocol::CudaArrayInterface;
 }
 
-bool torch_takes_whole(const Traits& traits, const ArrayView& view) {
-  return !traits.is_sequence || view.ndim() == 0 || traits.type_offers(Offer::DLPack) ||
-         view.protocol == Protocol::DLPack || view.protocol == Protocol::CudaArrayInterface;
+/// The widest kind of Python number that an array of `type` holds.
+Kind kind_of_values(ScalarType type) {
+  return c10::isComplexType(type)    ? Kind::Complex
+         : c10::isFloatingType(type) ? Kind::Float
+         : is_integer(type)          ? Kind::Int
+                                     : Kind::Bool;
 }
 
 /// torch infers a dtype from the items that a sequence yields, so one item is fetched to see what
-/// they are. No value if torch could not read them. As torch sees nothing inside an empty sequence,
-/// the view is cut off after its first empty dimension.
-std::optional<ScalarType> infer_item_type(py::handle object, const Traits& traits,
-                                          Reading& reading) {
-  ArrayView& view = *reading.view;
-  const ScalarType own = view.element.type;
-  if (reading.yields == Yields::NoRows) {
-    return std::nullopt;
-  }
-  if (reading.yields == Yields::OwnScalars && !view.empty()) {
-    return own;
+/// they are. There is no item_type if torch could not read them.
+void infer_item_type(py::handle object, const Traits& traits, bool dtype_given,
+                     Interpretation& source) {
+  ArrayView& view = *source.view;
+  if (source.yields == Yields::OwnScalars && !view.empty()) {
+    source.item_type = view.element.type;
+    return;
   }
   int64_t levels = view.ndim();
   const py::object leaf = first_leaf(object, traits, levels);
   if (!leaf) {
-    return std::nullopt;
+    return;
   }
   const Kind kind = classify(leaf).kind;
   const int64_t depth = view.ndim() - levels;
   if (kind == Kind::NdArray || kind == Kind::NumPyScalar) {
-    return own;
-  }
-  if (levels > 0 && view.shape[depth] == 0) {
+    source.item_type = view.element.type;
+  } else if (levels > 0 &&
+             view.shape[depth] == 0) {  // torch sees nothing inside an empty sequence.
     view.shape.resize(depth + 1);
     view.element = {inferred_type(Kind::Float)};
     view.strides = row_major_strides(view.shape, size_of(view.element.type));
-    return view.element.type;
+    source.item_type = view.element.type;
+  } else if (kind >= Kind::Bool && kind <= Kind::Complex) {
+    source.item_type = inferred_type(std::max(kind, kind_of_values(view.element.type)));
+  } else if (kind == Kind::Bytes && dtype_given) {  // Each character is then a row of its own.
+    source = {{std::nullopt, hold(object)}};
   }
-  if (kind < Kind::Bool || kind > Kind::Complex) {
-    return std::nullopt;
+}
+
+void interpret_view(py::handle object, const Traits& traits, const Inquiry& inquiry,
+                    Interpretation& source) {
+  const ArrayView& view = *source.view;
+  if (source.yields == Yields::NoRows || is_believed(traits, inquiry, view)) {
+    return;
   }
-  const bool agrees = (kind == Kind::Int && is_integer(own)) ||
-                      (kind == Kind::Float && c10::isFloatingType(own)) ||
-                      (kind == Kind::Complex && c10::isComplexType(own));
-  return agrees ? inferred_type(kind) : own;
+  if (view.ndim() == 0) {
+    if (py::object number =
+            inquiry.is_item && !traits.agrees ? number_if_different(object, view) : py::object()) {
+      source = {{std::nullopt, std::move(number)}};
+    }
+    return;
+  }
+  if (!traits.is_sequence) {
+    return;
+  }
+  if (!traits.agrees && !(inquiry.rules == Rules::Cast && is_raw_bytes(object, view)) &&
+      items_contradict(object, view)) {
+    source = {{std::nullopt, hold(object)}};
+  } else if (inquiry.rules == Rules::Items && traits.kind != Kind::NdArray &&
+             !traits.type_offers(Offer::DLPack)) {
+    infer_item_type(object, traits, inquiry.dtype_given, source);
+  }
+}
+
+/// The object's own items, as something that a walk can index by position.
+py::object own_items(py::handle object, const Traits& traits) {
+  if (traits.library->by_position == nullptr) {
+    return hold(object);
+  }
+  const py::object indexer = py::getattr(object, traits.library->by_position, object);
+  py::list items;
+  for (size_t i = 0, length = py::len(object); i < length; ++i) {
+    items.append(indexer[py::int_(i)]);
+  }
+  return items;
+}
+
+/// Whether what a sequence's __array__ gave, a masked array or a list of objects, can be walked in
+/// place of its own items.
+bool can_stand_in(py::handle object, const Traits& traits, const Inquiry& inquiry,
+                  py::handle items) {
+  if (classify(items).library->has_mask) {
+    return items_share_mask(object, items);
+  }
+  if (!PyList_Check(items.ptr()) || PyList_GET_SIZE(items.ptr()) == 0) {
+    return true;
+  }
+  // Objects that were made up for the array need not be of the items' types, or even of their
+  // shape.
+  const py::object first = hold(PyList_GET_ITEM(items.ptr(), 0));
+  if (traits.agrees && (inquiry.rules != Rules::Items || !PyTuple_Check(first.ptr()))) {
+    return true;
+  }
+  const py::object own = item_at(object, traits, 0);
+  return !own || (own.is(first) && py::len(object) == py::len(items));
 }
 
 /// Whether a sequence whose array protocols failed can still be read item by item, as long doubles
-/// and decimals can, and records if there is a dtype for their fields.
-bool yields_numbers(py::handle object, const Traits& traits, bool takes_records) {
-  if (!py::getattr(py::getattr(object, "dtype", py::none()), "names", py::none()).is_none()) {
-    return takes_records;
+/// and decimals can, and NumPy's records if there is a dtype for their fields.
+bool yields_numbers(py::handle object, const Traits& traits, const Inquiry& inquiry) {
+  if (!traits.is_sequence || traits.is_table) {
+    return false;
   }
-  // A table's items are its columns, so only a flat Arrow array may be read this way.
-  const bool is_arrow =
-      traits.type_offers(Offer::ArrowArray) || traits.type_offers(Offer::ArrowStream);
-  int64_t levels = is_arrow ? 1 : kMaxDims;
+  const bool like_torch = inquiry.rules == Rules::Items;
+  int64_t levels = kMaxDims;
   py::object leaf = first_leaf(object, traits, levels);
-  while (leaf && levels > 0 && !leaf.is(object) && classify(leaf).kind == Kind::NdArray) {
+  if (leaf.is(object)) {  // It is empty, so torch never learns what it would have held.
+    const bool has_fields =
+        !py::getattr(py::getattr(object, "dtype", py::none()), "names", py::none()).is_none();
+    return like_torch && (traits.kind != Kind::NdArray || (has_fields && inquiry.dtype_given));
+  }
+  while (leaf && levels > 0 && classify(leaf).kind == Kind::NdArray) {
     const py::object array = std::move(leaf);
     leaf = first_leaf(array, classify(array), levels);
     leaf = leaf.is(array) ? py::object() : leaf;
   }
-  if (!leaf || PySequence_Check(leaf.ptr()) != 0 || PyNumber_Check(leaf.ptr()) == 0) {
+  if (!leaf) {
     return false;
   }
-  return classify(leaf).kind != Kind::NumPyScalar || is_long_double(leaf);
+  const Traits found = classify(leaf);
+  if (found.kind == Kind::NumPyScalar) {
+    const bool is_record = found.is_sequence && !leaf.attr("dtype").attr("names").is_none();
+    return is_record ? like_torch && inquiry.dtype_given
+                     : found.scalar_type != ScalarType::Undefined || is_long_double(leaf);
+  }
+  return !found.is_sequence && PyNumber_Check(leaf.ptr()) != 0;
+}
+
+/// As read_array(), but a protocol that is broken counts as declined where there may be items
+/// instead.
+Reading read_or_decline(py::handle object, const Traits& traits, Attempt& attempt) {
+  try {
+    return read_array(object, traits, attempt);
+  } catch (py::error_already_set& error) {
+    if (!traits.is_sequence || traits.agrees || traits.is_table ||
+        traits.type_offers(Offer::DLPack)) {
+      throw;
+    }
+    attempt = {};
+    error.restore();
+    return {attempt.declined()};
+  }
 }
 
 }  // namespace
 
-Interpretation interpret(py::handle object, const Traits& traits, Rules rules, bool dtype_given) {
-  const bool like_torch = rules == Rules::Items;
-  Refusal refusal;
-  Interpretation result{read_array(object, traits, refusal)};
-  if (result.view) {
-    if (like_torch && !torch_takes_whole(traits, *result.view)) {
-      result.item_type = infer_item_type(object, traits, result);
+Interpretation interpret(py::handle object, const Traits& traits, const Inquiry& inquiry) {
+  Attempt attempt;
+  attempt.copy = inquiry.copy;
+  Interpretation source{read_or_decline(object, traits, attempt)};
+  if (source.view) {
+    interpret_view(object, traits, inquiry, source);
+  } else if (source.items) {
+    if (traits.is_sequence && traits.kind != Kind::NdArray && source.yields != Yields::NoRows &&
+        !can_stand_in(object, traits, inquiry, source.items)) {
+      source.items = own_items(object, traits);
     }
-  } else if (!result.items) {
-    if (refusal.any() &&
-        !(traits.is_sequence && yields_numbers(object, traits, like_torch && dtype_given))) {
-      refusal.raise();
-    }
-    result.items = traits.is_sequence ? hold(object) : py::object();
+  } else if (attempt.any() && !yields_numbers(object, traits, inquiry)) {
+    attempt.raise();
+  } else if (traits.is_sequence) {
+    source.items = own_items(object, traits);
   }
-  return result;
+  return source;
 }
 
 void request_as_items(Request& request, const Interpretation& source) {

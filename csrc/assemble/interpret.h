@@ -1,8 +1,10 @@
 // Decides what an object amounts to: an array, a sequence to walk, or neither.
 //
 // torch takes only ndarrays, DLPack and the CUDA interface whole. Anything else it reads item by
-// item, and so copies it, checks each value, and infers the dtype from the items. We read the same
-// values in bulk, and this is where the rest of torch's behaviour is put back.
+// item, and so copies it, checks each value, and infers the dtype from the items. The items are
+// therefore the truth, and a buffer, an interface or __array__ is only a faster way to them. We
+// take that way when the library is known to agree, or when the lengths and both ends do, and then
+// put the rest of torch's behaviour back. Otherwise the items are read.
 #pragma once
 
 #include "core/decision.h"
@@ -20,10 +22,23 @@ struct Interpretation : Reading {
   [[nodiscard]] ScalarType type() const { return item_type.value_or(view->element.type); }
 };
 
-/// For any object but a tensor. Raises if it offers protocols and none of them serves. Only
-/// Rules::Items gives an item_type, and then, with `dtype_given`, records count as rows.
-Interpretation interpret(py::handle object, const Traits& traits, Rules rules,
-                         bool dtype_given = false);
+/// Who is asking what an object is.
+struct Inquiry {
+  /// Only Rules::Items gives an item_type. Rules::Cast is for asarray(), to which bytes are bytes.
+  Rules rules;
+  bool dtype_given = false;  ///< Under Rules::Items, records and bytes then count as rows.
+  bool is_item = false;      ///< Whether the object is inside a sequence.
+  std::optional<bool> copy{};
+};
+
+/// For any object but a tensor. Raises if it offers protocols and none of them serves.
+Interpretation interpret(py::handle object, const Traits& traits, const Inquiry& inquiry);
+
+/// Whether an ndarray's memory may be read with no questions asked. Inside a sequence torch reads
+/// one item by item, and a subclass can change what its items are.
+inline bool is_taken_whole(const Traits& ndarray, Rules rules, bool is_item) {
+  return ndarray.agrees || !is_item || rules == Rules::Stack;
+}
 
 /// Why a list is copied, and whatever else torch reads item by item.
 constexpr const char* kSequenceReason = "torch reads it as a sequence, and copies every sequence";

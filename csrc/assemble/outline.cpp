@@ -2,6 +2,7 @@
 
 #include "assemble/position.h"
 #include "runtime/torch_python.h"
+#include "sources/libraries.h"
 #include "sources/numpy.h"
 #include "sources/tensor.h"
 
@@ -66,7 +67,9 @@ class Descent {
                               value_type(tensor), tensor.device());
       }
       case Kind::NdArray:
-        if (ArrayView view; view_ndarray(item, view)) {
+        if (ArrayView view;
+            (traits.library->has_mask || is_taken_whole(traits, survey_.rules, !item.is(root_))) &&
+            view_ndarray(item, view)) {
           return end_with_array(shape_as_item(view.shape, traits.kind, survey_.rules),
                                 view.element.type, c10::kCPU);
         }
@@ -77,7 +80,8 @@ class Descent {
     }
     const Interpretation& source = *survey_.readings.recall(item, traits).source;
     if (source.view) {
-      return end_with_array(source.view->shape, source.type(), device_of(*source.view));
+      return end_with_array(shape_as_item(source.view->shape, traits.kind, survey_.rules),
+                            source.type(), device_of(*source.view));
     }
     // With no items, it is a number of some other class, or an error for the walk to raise.
     return source.items.is(item) ? enter(item) : source.items;

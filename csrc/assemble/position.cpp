@@ -46,7 +46,9 @@ void refuse_depth(const std::string& where) {
 }
 
 void refuse_string(py::handle object, const std::string& where, PyObject* error) {
-  fail(error, "expected numbers at ", where, ", but found '", type_name(object), "'; ",
+  fail(error, error == PyExc_TypeError ? "invalid data type '" : "too many dimensions '",
+       type_name(object), "': expected numbers at ", where, ", but found '", type_name(object),
+       "'; ",
        PyBytes_Check(object.ptr()) ? "asarray() reads raw bytes"
                                    : "encode the strings as numbers first");
 }
@@ -67,7 +69,8 @@ void Position::mismatch(size_t depth, PyObject* error, const std::string& found)
   if (rules_ != Rules::Items) {
     error = rules_ == Rules::Exact ? PyExc_ValueError : PyExc_RuntimeError;
   }
-  fail(error, "expected ", wanted, " at ", where(depth), ", but found ", found);
+  fail(error, "expected ", wanted, " at ", where(depth), ", but found ", found,
+       rules_ == Rules::Stack ? kUnequalSamples : "");
 }
 
 void Position::refuse_sequence(py::handle object, int64_t length, size_t depth) const {
@@ -79,9 +82,16 @@ void Position::refuse_sequence(py::handle object, int64_t length, size_t depth) 
            c10::str("a ", type_name(object), " of length ", length));
 }
 
+void Position::refuse_count(py::handle object, int64_t count, bool has_more, size_t depth) const {
+  mismatch(depth, PyExc_ValueError,
+           c10::str("a ", type_name(object), " that yields ", has_more ? "more than " : "", count,
+                    " items"));
+}
+
 void Position::require_scalar(py::handle object, size_t depth) const {
   if (depth != shape_.size()) {
-    mismatch(depth, PyExc_TypeError, c10::str("a single ", type_name(object)));
+    mismatch(depth, PyExc_TypeError,
+             c10::str("a single ", type_name(object), ", which is not a sequence"));
   }
 }
 

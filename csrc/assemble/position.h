@@ -12,6 +12,9 @@ namespace tde {
 /// is seen past an empty dimension.
 Dims shape_as_item(IntArrayRef shape, Kind kind, Rules rules);
 
+/// Ends a message about samples of different shapes, with the phrase of torch's that callers match.
+constexpr const char* kUnequalSamples = "; stack expects each tensor to be equal size";
+
 [[noreturn]] void refuse_depth(const std::string& where);
 [[noreturn]] void refuse_string(py::handle object, const std::string& where, PyObject* error);
 
@@ -41,10 +44,14 @@ class Position {
   void require_scalar(py::handle object, size_t depth) const;
   /// Also cuts `shape` to the dimensions that count, where the rules overlook the others.
   void require_array(Dims& shape, Kind kind, size_t depth) const;
-  /// Says that `found` is not what was expected. `error` is the type that torch.tensor raises.
-  [[noreturn]] void mismatch(size_t depth, PyObject* error, const std::string& found) const;
+  /// Says that a sequence of the right length has yielded `count` items, and no more unless
+  /// `has_more`.
+  [[noreturn, gnu::noinline]] void refuse_count(py::handle object, int64_t count, bool has_more,
+                                                size_t depth) const;
 
  private:
+  /// Says that `found` is not what was expected. `error` is the type that torch.tensor raises.
+  [[noreturn]] void mismatch(size_t depth, PyObject* error, const std::string& found) const;
   [[noreturn]] void refuse_sequence(py::handle object, int64_t length, size_t depth) const;
 
   IntArrayRef shape_;

@@ -24,7 +24,7 @@ Readings::Entry& Readings::recall(py::handle object, const Traits& traits) {
   } else if (spares_capsules_ && PyCapsule_CheckExact(object.ptr())) {
     remember(object, {{peek_capsule(object)}});
   } else {
-    remember(object, interpret(object, traits, rules_, dtype_given_));
+    remember(object, interpret(object, traits, inquiry_));
   }
   return entries_.at(object.ptr());
 }

@@ -57,9 +57,9 @@ class Readings {
     ScalarType stored_type = ScalarType::Undefined;  ///< and its dtype.
   };
 
-  Readings(Rules rules, bool dtype_given) : rules_(rules), dtype_given_(dtype_given) {}
+  Readings(Rules rules, bool dtype_given) : inquiry_{rules, dtype_given, /*is_item=*/true} {}
 
-  /// Reads the object, unless that has been done.
+  /// Reads the object as an item of a sequence, unless it has been read.
   Entry& recall(py::handle object, const Traits& traits);
   /// Supplies what the caller has already read.
   void remember(py::handle object, Interpretation source);
@@ -71,8 +71,7 @@ class Readings {
   [[nodiscard]] bool any_stored() const;
 
  private:
-  Rules rules_;
-  bool dtype_given_;
+  Inquiry inquiry_;
   bool spares_capsules_ = false;
   std::unordered_map<PyObject*, Entry> entries_;
 };
@@ -88,8 +87,8 @@ struct Survey {
   Readings readings;
   /// If set, it is called with every host array that a walk visits.
   std::function<void(const ArrayView&)> on_array;
-  /// Whether a sequence's own Python code yielded items, which it may compute from any memory.
-  bool met_lazy_sequence = false;
+  /// Whether Python code gave items or numbers, which it may compute from any memory.
+  bool met_lazy_values = false;
 };
 
 /// Thrown for a SymInt or SymFloat, which only torch's own constructors can guard on.

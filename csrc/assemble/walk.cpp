@@ -1,5 +1,6 @@
 #include "assemble/walk.h"
 
+#include <c10/core/GradMode.h>
 #include <c10/util/ScopeExit.h>
 
 #include <map>
@@ -7,6 +8,7 @@
 #include "assemble/position.h"
 #include "core/to_tensor.h"
 #include "runtime/modes.h"
+#include "runtime/native_stack.h"
 #include "runtime/torch_python.h"
 #include "sources/libraries.h"
 #include "sources/numpy.h"
@@ -18,6 +20,19 @@ namespace {
 /// Numbers stored between two looks for Ctrl-C. Any other item counts as kItemWork of them.
 constexpr int64_t kSignalInterval = int64_t{1} << 18;
 constexpr int64_t kItemWork = 16;
+/// The check of the stack on entering the module leaves room for this many levels.
+constexpr size_t kShallowDepth = 4;
+
+/// Whether iterating runs none of the user's code.
+bool holds_its_items(py::handle iterable) {
+  PyTypeObject* type = Py_TYPE(iterable.ptr());
+  return type->tp_iter == PyList_Type.tp_iter || type->tp_iter == PyTuple_Type.tp_iter ||
+         PyType_HasFeature(type, Py_TPFLAGS_IMMUTABLETYPE) != 0;
+}
+
+[[gnu::noinline]] void become_tensor(Interpretation& on_device) {
+  on_device = {{std::nullopt, wrap_tensor(device_tensor(std::move(*on_device.view)))}};
+}
 
 class Walk {
  public:
@@ -38,16 +53,18 @@ class Walk {
  private:
   void visit(py::handle object, size_t depth);
   void visit_list(py::handle list, size_t depth);
-  void visit_range(py::handle range, size_t depth);
   void visit_iterable(py::handle iterable, size_t depth);
-  void visit_number(py::handle number, Kind kind, size_t depth);
-  void visit_numpy_scalar(py::handle scalar, ScalarType type, size_t depth);
-  void visit_unknown(py::handle object, size_t depth);
-  void visit_tensor(py::handle object, size_t depth);
-  void visit_masked(py::handle object, const Traits& traits, size_t depth);
   void visit_foreign(py::handle object, const Traits& traits, size_t depth);
-  void visit_stored(const Readings::Entry& entry, Kind kind, size_t depth);
   void visit_items(py::handle object, py::handle items, size_t depth);
+  void visit_number(py::handle number, Kind kind, size_t depth);
+  // These have large frames, which must not become part of every level of the recursion.
+  [[gnu::noinline]] void visit_range(py::handle range, size_t depth);
+  [[gnu::noinline]] void visit_numpy_scalar(py::handle scalar, ScalarType type, size_t depth);
+  [[gnu::noinline]] void visit_unknown(py::handle object, size_t depth);
+  [[gnu::noinline]] void visit_ndarray(py::handle array, const Traits& traits, size_t depth);
+  [[gnu::noinline]] void visit_tensor(py::handle object, size_t depth);
+  [[gnu::noinline]] void visit_masked(py::handle object, const Traits& traits, size_t depth);
+  [[gnu::noinline]] void visit_stored(const Readings::Entry& entry, Kind kind, size_t depth);
 
   /// Checks a host array, whose values count as being of `type`. Returns whether to write it.
   bool admit(ArrayView& view, ScalarType type, Kind kind, size_t depth);
@@ -57,6 +74,8 @@ class Walk {
     }
   }
   void store_number(py::handle number, size_t depth) {
+    survey_.met_lazy_values |=
+        PyType_HasFeature(Py_TYPE(number.ptr()), Py_TPFLAGS_IMMUTABLETYPE) == 0;
     writer_->store_number(number, position_.index(depth),
                           [&](IntArrayRef) { return position_.where(depth); });
   }
@@ -104,6 +123,9 @@ class Walk {
 };
 
 void Walk::visit(py::handle object, size_t depth) {
+  if (depth > kShallowDepth) {
+    require_stack();
+  }
   if (PyList_CheckExact(object.ptr())) {
     return visit_list(object, depth);
   }
@@ -120,14 +142,8 @@ void Walk::visit(py::handle object, size_t depth) {
       return visit_number(object, traits.kind, depth);
     case Kind::NumPyScalar:
       return visit_numpy_scalar(object, traits.scalar_type, depth);
-    case Kind::NdArray: {
-      if (traits.library->has_mask && survey_.rules != Rules::Stack && depth > 0) {
-        return visit_masked(object, traits, depth);
-      }
-      ArrayView view;
-      return view_ndarray(object, view) ? admit_and_queue(object, view, traits.kind, depth)
-                                        : visit_foreign(object, traits, depth);
-    }
+    case Kind::NdArray:
+      return visit_ndarray(object, traits, depth);
     case Kind::Tensor:
       return visit_tensor(object, depth);
     case Kind::Bytes:
@@ -231,9 +247,7 @@ void Walk::visit_iterable(py::handle iterable, size_t depth) {
     return;
   }
   const py::object iterator = steal_or_throw(PyObject_GetIter(iterable.ptr()));
-  survey_.met_lazy_sequence |=
-      !PyList_Check(iterable.ptr()) && !PyTuple_Check(iterable.ptr()) &&
-      PyType_HasFeature(Py_TYPE(iterable.ptr()), Py_TPFLAGS_IMMUTABLETYPE) == 0;
+  survey_.met_lazy_values |= !holds_its_items(iterable);
   for (int64_t i = 0;; ++i) {
     const auto item = py::reinterpret_steal<py::object>(PyIter_Next(iterator.ptr()));
     if (PyErr_Occurred() != nullptr) {
@@ -243,9 +257,7 @@ void Walk::visit_iterable(py::handle iterable, size_t depth) {
       return;
     }
     if (!item || i == length) {
-      position_.mismatch(depth, PyExc_ValueError,
-                         c10::str("a ", type_name(iterable), " that yields ",
-                                  item ? "more than " : "", i, " items"));
+      position_.refuse_count(iterable, i, /*has_more=*/bool(item), depth);
     }
     position_.enter(depth, i);
     visit(item, depth + 1);
@@ -293,7 +305,9 @@ void Walk::visit_unknown(py::handle object, size_t depth) {
   if (!dtype_.is_given()) {
     fail(rules == Rules::Stack ? PyExc_TypeError : PyExc_RuntimeError, "Could not infer dtype of ",
          type_name(object), " at ", position_.where(depth),
-         ": expected a number, an array or a sequence");
+         rules == Rules::Stack
+             ? ": a batch must contain tensors, arrays, numbers, or containers of those"
+             : ": expected a number, an array or a sequence");
   }
   if (rules == Rules::Items && levels_below(depth) > 0 &&
       (Py_TYPE(object.ptr())->tp_iter != nullptr || PySequence_Check(object.ptr()) != 0)) {
@@ -327,14 +341,30 @@ bool Walk::admit(ArrayView& view, ScalarType type, Kind kind, size_t depth) {
   return writer_ != nullptr && !view.empty();
 }
 
+void Walk::visit_ndarray(py::handle array, const Traits& traits, size_t depth) {
+  if (traits.library->has_mask && survey_.rules != Rules::Stack && depth > 0) {
+    return visit_masked(array, traits, depth);
+  }
+  ArrayView view;
+  return is_taken_whole(traits, survey_.rules, depth > 0) && view_ndarray(array, view)
+             ? admit_and_queue(array, view, traits.kind, depth)
+             : visit_foreign(array, traits, depth);
+}
+
 void Walk::visit_tensor(py::handle object, size_t depth) {
   const at::Tensor& tensor = unpack_tensor(object);
   const bool is_plain = is_exact_tensor(object) && is_plain_memory(tensor);
   const bool has_modes = !is_plain_eager();
   const ScalarType type = value_type(tensor);
+  if (survey_.rules == Rules::Items && tensor.requires_grad() && c10::GradMode::is_enabled()) {
+    // It opens as torch's warning does, so that the same filters apply.
+    TORCH_WARN_ONCE(
+        "Converting a tensor with requires_grad=True to a scalar, or to a row of a new tensor, "
+        "drops its gradient. torch.stack keeps it, and .detach() says that the loss is meant.");
+  }
   if (survey_.rules == Rules::Items && dtype_.is_given() && levels_below(depth) == 0 &&
       !has_modes && c10::isComplexType(type) && !c10::isComplexType(dtype_.type()) &&
-      tensor.sym_numel() == 1) {
+      dtype_.type() != ScalarType::Bool && tensor.sym_numel() == 1) {
     return visit_unknown(object, depth);  // torch takes it if its imaginary part is zero.
   }
   if (is_plain && (!has_modes || is_faking())) {  // Among fake tensors, a real one is a constant.
@@ -410,7 +440,7 @@ void Walk::visit_foreign(py::handle object, const Traits& traits, size_t depth) 
   }
   Interpretation& source = *entry.source;
   if (source.view && !source.view->on_host() && writer_ != nullptr) {
-    source = {{std::nullopt, wrap_tensor(device_tensor(std::move(*source.view)))}};
+    become_tensor(source);
   }
   if (!source.view) {
     const py::object items = source.items;
@@ -459,7 +489,11 @@ void Walk::visit_items(py::handle object, py::handle items, size_t depth) {
   if (items.is(object)) {
     return visit_iterable(object, depth);
   }
+  if (const Traits traits = classify(items); traits.library->has_mask) {
+    return visit_masked(items, traits, depth);
+  }
   // An object array of no dimensions may hold itself.
+  require_stack();
   if (Py_EnterRecursiveCall(" in an object array") != 0) {
     PyErr_Clear();
     fail(PyExc_ValueError, "the object array at ", position_.where(depth), " has a cycle");

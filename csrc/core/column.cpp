@@ -49,14 +49,14 @@ int64_t Column::rows() const {
   return total;
 }
 
-int64_t Column::count_nulls(size_t chunk) const {
-  const auto [data, validity, first_bit, length] = chunks[chunk];
+int64_t Column::count_nulls(const Chunk& chunk, int64_t first, int64_t count) const {
+  const std::byte* validity = chunk.validity;
   if (validity == nullptr) {
-    return form == Form::Nulls ? length : 0;
+    return form == Form::Nulls ? count : 0;
   }
   int64_t valid = 0;
-  const int64_t end = first_bit + length;
-  for (int64_t bit = first_bit; bit < end;) {
+  const int64_t end = chunk.first + first + count;
+  for (int64_t bit = chunk.first + first; bit < end;) {
     if (bit % 8 == 0 && bit + 64 <= end) {
       valid += std::popcount(load<uint64_t>(validity + bit / 8));
       bit += 64;
@@ -65,7 +65,7 @@ int64_t Column::count_nulls(size_t chunk) const {
       ++bit;
     }
   }
-  return length - valid;
+  return count - valid;
 }
 
 Parts::Parts(const Column& whole) : whole_(whole) {
@@ -94,7 +94,7 @@ Block Parts::block(int64_t chunk, int64_t column, int64_t first, int64_t count) 
     block.strides[0] = leaf.stride;
   }
   if (block.element.encoding == Encoding::Bits) {
-    block.element.detail = values.first_bit + first * block.strides[0];
+    block.element.detail = values.first + first * block.strides[0];
   } else {
     block.data += first * block.strides[0];
   }

@@ -20,8 +20,9 @@ struct Chunk {
   const std::byte* data = nullptr;
   /// One bit for each row, which is 0 for a null. May itself be null if there are none.
   const std::byte* validity = nullptr;
-  /// The first row's bit in `validity`, and in `data` where that holds bits.
-  int64_t first_bit = 0;
+  /// The first row's bit in `validity`, and in `data` where that holds bits. For Runs, which have
+  /// neither, it is the first row's position among all that the runs cover.
+  int64_t first = 0;
   int64_t length = 0;
 };
 
@@ -32,8 +33,11 @@ struct Column {
     FixedList,  ///< Each row is the next `width` rows of the one child.
     List,    ///< Each row runs from its offset to the next. The child starts at the first offset.
     Struct,  ///< Each row is that row of every child.
-    Dictionary,  ///< Each row is a code, which stands for that row of the one child.
-    Opaque,      ///< Of a type that is not read, such as strings.
+    // The next three pick rows from a first child that is stored whole.
+    Dictionary,  ///< Each row is a code, which stands for that row of the child.
+    ListView,    ///< Each row starts at its offset, and the second child holds its length.
+    Runs,    ///< Row i of the child is repeated up to the position in row i of the second child.
+    Opaque,  ///< Of a type that is not read, such as strings.
   };
 
   /// Says that each row of a FixedList is an array: `shape` is as stored, and axis i of the array
@@ -46,24 +50,50 @@ struct Column {
   Form form = Form::Opaque;
   std::string name;    ///< Of a struct's child.
   std::string format;  ///< The producer's own code for the type, for messages.
+  /// Whether it is the storage of an extension type that we do not know, and so may mean more.
+  bool is_unknown_extension = false;
   Element element;     ///< Of what Chunk::data holds.
   int64_t stride = 0;  ///< Between the entries of Chunk::data, in bytes, or in bits for bits.
   /// The length of every row of a list, or -1 if they are not known to be equal.
   int64_t width = -1;
   std::optional<Cell> cell;
-  /// Chunk i of each child holds just the rows that chunk i here refers to; a dictionary is whole.
+  /// Chunk i of each child holds just the rows that chunk i here refers to, unless said above.
   c10::SmallVector<Chunk, 1> chunks;
   std::vector<Column> children;
 
   [[nodiscard]] bool is_list() const { return form == Form::FixedList || form == Form::List; }
-  /// The column under all levels of lists.
-  [[nodiscard]] const Column& leaf() const { return is_list() ? children.front().leaf() : *this; }
-  /// Entry `row` of a List's offsets, of which a chunk that is not empty has one more than rows.
-  [[nodiscard]] int64_t offset(const Chunk& chunk, int64_t row) const {
-    return stride == 4 ? load<int32_t>(chunk.data + row * 4) : load<int64_t>(chunk.data + row * 8);
+  /// Whether its rows are picked from a child, so that no strides can describe them.
+  [[nodiscard]] bool is_indirect() const {
+    return form == Form::Dictionary || form == Form::ListView || form == Form::Runs;
+  }
+  /// The column under all levels of lists and indirection.
+  [[nodiscard]] const Column& leaf() const {
+    return is_list() || is_indirect() ? children.front().leaf() : *this;
+  }
+  /// Entry `row` of a chunk's offsets, codes or other integers. A List's chunk that is not empty
+  /// has one more offset than rows.
+  [[nodiscard]] int64_t integer(const Chunk& chunk, int64_t row) const {
+    const std::byte* at = chunk.data + row * stride;
+    switch (element.type) {
+      case ScalarType::Char:
+        return load<int8_t>(at);
+      case ScalarType::Byte:
+        return load<uint8_t>(at);
+      case ScalarType::Short:
+        return load<int16_t>(at);
+      case ScalarType::UInt16:
+        return load<uint16_t>(at);
+      case ScalarType::Int:
+        return load<int32_t>(at);
+      case ScalarType::UInt32:
+        return load<uint32_t>(at);
+      default:
+        return load<int64_t>(at);
+    }
   }
   [[nodiscard]] int64_t rows() const;
-  [[nodiscard]] int64_t count_nulls(size_t chunk) const;
+  /// Among the rows [first, first + count) of a chunk, at this level only.
+  [[nodiscard]] int64_t count_nulls(const Chunk& chunk, int64_t first, int64_t count) const;
 };
 
 /// A column of numbers, or of lists of known width, or a table of numbers, as a grid of blocks: one
@@ -76,6 +106,7 @@ class Parts {
   [[nodiscard]] int64_t chunks() const { return std::ssize(whole_.chunks); }
   [[nodiscard]] int64_t columns() const { return is_table() ? std::ssize(whole_.children) : 1; }
   [[nodiscard]] int64_t rows(int64_t chunk) const { return whole_.chunks[chunk].length; }
+  [[nodiscard]] int64_t row_stride() const { return strides_.front(); }
   /// The shape of the whole.
   [[nodiscard]] Dims shape() const;
 

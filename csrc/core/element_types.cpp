@@ -5,6 +5,7 @@
 
 #include <array>
 #include <bit>
+#include <charconv>
 
 namespace tde {
 
@@ -32,6 +33,33 @@ std::optional<ScalarType> type_of_kind(char kind, int64_t size) {
     default:
       return std::nullopt;
   }
+}
+
+std::optional<ScalarType> type_of_numpy_name(std::string_view name) {
+  using Alias = std::pair<std::string_view, std::string_view>;
+  constexpr std::array<Alias, 21> kAliases{{
+      {"?", "b1"},      {"b", "i1"},    {"B", "u1"},   {"h", "i2"},    {"H", "u2"},
+      {"i", "i4"},      {"I", "u4"},    {"l", "i8"},   {"L", "u8"},    {"q", "i8"},
+      {"Q", "u8"},      {"e", "f2"},    {"f", "f4"},   {"d", "f8"},    {"F", "c8"},
+      {"D", "c16"},     {"bool", "b1"}, {"int", "i8"}, {"half", "f2"}, {"float", "f8"},
+      {"double", "f8"},
+  }};
+  if (const auto* alias = std::ranges::find(kAliases, name, &Alias::first);
+      alias != kAliases.end()) {
+    name = alias->second;
+  }
+  const std::string_view word = name.substr(0, name.find_first_of("0123456789"));
+  int64_t size = 0;
+  const char* end = name.data() + name.size();
+  if (word.empty() || std::from_chars(name.data() + word.size(), end, size).ptr != end) {
+    return std::nullopt;
+  }
+  // A letter is followed by a size in bytes, and a word by one in bits.
+  if (word.size() == 1) {
+    return type_of_kind(word[0], size);
+  }
+  const bool is_known = word == "int" || word == "uint" || word == "float" || word == "complex";
+  return is_known && size % 8 == 0 ? type_of_kind(word[0], size / 8) : std::nullopt;
 }
 
 Encoding encoding_of_order(char order, ScalarType type) {

@@ -13,6 +13,9 @@ namespace tde {
 /// From NumPy's kind letter (b, i, u, f, c) and a size in bytes. No value if torch has none.
 std::optional<ScalarType> type_of_kind(char kind, int64_t size);
 
+/// From any of NumPy's spellings of a number type, with no byte order: "f4", "f" or "float32".
+std::optional<ScalarType> type_of_numpy_name(std::string_view name);
+
 /// From one of the byte-order marks < > ! = @ |. Single bytes have no order.
 Encoding encoding_of_order(char order, ScalarType type);
 

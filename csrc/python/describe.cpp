@@ -18,9 +18,12 @@ py::object tuple_of(IntArrayRef values) {
   return tuple;
 }
 
-py::object fields(const ArrayView& view, ScalarType type, bool has_strides, c10::Device device,
-                  const char* copy_reason) {
+py::object fields(const ArrayView& view, ScalarType type, bool has_strides,
+                  const Candidate& candidate, const Request& request) {
   const std::optional<DLPackVersion> version = view.dlpack_version;
+  const char* copy_reason = decide(candidate, request).copy_reason;
+  const c10::Device device =
+      copy_reason == nullptr ? candidate.device : request.device.value_or(candidate.device);
   return py::make_tuple(name_of(view.protocol), tuple_of(view.shape),
                         has_strides ? tuple_of(view.strides) : py::none(), wrap_dtype(type),
                         wrap_device(device), view.read_only,
@@ -28,39 +31,43 @@ py::object fields(const ArrayView& view, ScalarType type, bool has_strides, c10:
                         copy_reason == nullptr, copy_reason);
 }
 
-py::object describe_array(const Interpretation& source) {
+py::object describe_array(const Interpretation& source, Request request) {
   const ArrayView& view = *source.view;
-  Request request;
   if (source.item_type) {
     request_as_items(request, source);
   }
+  if (source.item_type || view.protocol == Protocol::NumPy) {
+    request.device = request.device.value_or(default_tensor_device());
+  }
   const bool has_strides = !view.column && view.element.encoding != Encoding::Bits;
-  return fields(view, source.type(), has_strides, device_of(view),
-                decide(candidate_of(view), request).copy_reason);
+  return fields(view, source.type(), has_strides, candidate_of(view), request);
 }
 
-py::object describe_tensor(const at::Tensor& tensor) {
+py::object describe_tensor(const at::Tensor& tensor, const Request& request) {
   ArrayView view;
   view.shape = shape_of(tensor);
   view.read_only = is_unprotected(tensor);
   const bool has_strides = tensor.layout() == c10::kStrided;
   view.strides = has_strides ? layout_of(tensor).strides : Dims();
-  return fields(view, tensor.scalar_type(), has_strides, tensor.device(), nullptr);
+  return fields(view, tensor.scalar_type(), has_strides,
+                {.type = tensor.scalar_type(), .device = tensor.device()}, request);
 }
 
-py::object describe(py::handle object) {
+/// `device` is the default device, or None.
+py::object describe(py::handle object, py::handle device) {
+  const Request request{.device = unpack_device(device)};
   const Traits traits = classify_outermost(object);
   if (traits.kind == Kind::Tensor) {
-    return describe_tensor(unpack_tensor(object));
+    return describe_tensor(unpack_tensor(object), request);
   }
   if (PyCapsule_CheckExact(object.ptr())) {
-    return describe_array({{peek_capsule(object)}});
+    return describe_array({{peek_capsule(object)}}, request);
   }
   Survey survey(Rules::Items, std::nullopt, locate_in_data);
   if (traits.kind == Kind::NdArray || traits.kind == Kind::Other) {
-    Interpretation source = interpret(object, traits, Rules::Items);
+    Interpretation source = interpret(object, traits, {Rules::Items});
     if (source.view) {
-      return describe_array(source);
+      return describe_array(source, request);
     }
     survey.readings.remember(object, std::move(source));
   }
@@ -69,7 +76,8 @@ py::object describe(py::handle object) {
   view.protocol = Protocol::Sequence;
   view.shape = find_outline(survey, object).shape;
   infer_row(survey, object, view.shape);
-  return fields(view, survey.dtype.type(), /*has_strides=*/false, c10::kCPU, kSequenceReason);
+  return fields(view, survey.dtype.type(), /*has_strides=*/false,
+                {.obstacle = kSequenceReason, .device = default_tensor_device()}, request);
 }
 
 }  // namespace
@@ -77,8 +85,10 @@ py::object describe(py::handle object) {
 void bind_describe(py::module_& module) {
   module.def(
       "_describe",
-      [](py::handle object) { return enter_from_pybind([&] { return describe(object); }); },
-      py::arg("obj"));
+      [](py::handle object, py::handle device) {
+        return enter_from_pybind([&] { return describe(object, device); });
+      },
+      py::arg("obj"), py::arg("device"));
 }
 
 }  // namespace tde

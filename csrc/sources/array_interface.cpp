@@ -2,8 +2,6 @@
 
 #include <ATen/detail/CUDAHooksInterface.h>
 
-#include <charconv>
-
 #include "core/element_types.h"
 #include "runtime/streams.h"
 #include "runtime/torch_python.h"
@@ -82,13 +80,12 @@ std::optional<Element> parse_typestr(const Interface& interface, Refusal& refusa
   }
   const std::string text =
       PyBytes_Check(value.ptr()) ? value.cast<std::string>() : std::string(py::str(value));
-  if (text.size() < 2 || std::string_view("<>|=").find(text[0]) == std::string_view::npos) {
-    interface.malformed("typestr", c10::str("is '", text, "', not a code like '<f4'"));
+  if (text.empty()) {
+    interface.malformed("typestr", "is empty, and not a code like '<f4'");
   }
-  int64_t size = 0;
-  const char* end = text.data() + text.size();
-  const bool whole = std::from_chars(text.data() + 2, end, size).ptr == end;
-  const std::optional<ScalarType> type = whole ? type_of_kind(text[1], size) : std::nullopt;
+  const bool has_order = std::string_view("<>|=").find(text[0]) != std::string_view::npos;
+  const std::optional<ScalarType> type =
+      type_of_numpy_name(std::string_view(text).substr(has_order ? 1 : 0));
   if (!type) {
     return refusal.unsupported(c10::str("typestr '", text, "'"), "convert to a numeric type first");
   }
@@ -138,9 +135,10 @@ Owner take_buffer(const Interface& interface, py::handle data, ArrayView& view) 
 
 void place_on_gpu(const Interface& interface, ArrayView& view) {
   const py::object stream = interface.optional("stream");
-  const int64_t handle = stream ? interface.integer("stream", stream) : 1;
-  if (handle <= 0) {
-    interface.malformed("stream", "must be None or positive");
+  // The specification forbids 0, but torch takes it, and some producers use it for no stream.
+  const int64_t handle = stream ? interface.integer("stream", stream) : 0;
+  if (handle < 0) {
+    interface.malformed("stream", "must not be negative");
   }
   // With no GPU there is nobody to ask, and making the tensor will say so.
   c10::DeviceIndex index = 0;
@@ -149,7 +147,7 @@ void place_on_gpu(const Interface& interface, ArrayView& view) {
     index = view.empty() ? cuda.getCurrentDevice() : cuda.getDeviceFromPtr(view.data).index();
   }
   view.device = {torch_gpu_type(), index};
-  if (stream) {
+  if (handle != 0) {
     wait_for_stream(index, handle == 1 ? 0 : handle);  // 1 is the default stream.
   }
 }

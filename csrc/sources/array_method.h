@@ -5,7 +5,8 @@
 
 namespace tde {
 
-/// Calls __array__ once.
-Reading read_array_method(py::handle object, Refusal& refusal);
+/// Calls __array__ once. An array with masked entries is returned as `items`, because its memory
+/// holds fill values in their place.
+Reading read_array_method(py::handle object, Attempt& attempt);
 
 }  // namespace tde

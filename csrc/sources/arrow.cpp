@@ -70,14 +70,14 @@ std::optional<OwnedColumn> read_arrow(py::handle object, Offer offer, Refusal& r
     Owned<Schema> schema = take<Schema>(PyTuple_GET_ITEM(result, 0), "arrow_schema");
     held->chunks.push_back(take<Array>(PyTuple_GET_ITEM(result, 1), "arrow_array"));
     column = arrow::parse_schema(*schema);
-    if (!is_wanted(column, refusal)) {
+    if (!is_wanted(column)) {
       return std::nullopt;
     }
     arrow::append_chunk(column, *held->chunks.back());
   } else {
     Owned<Stream> stream = take<Stream>(exported, "arrow_array_stream");
     column = arrow::parse_schema(*pull(*stream, stream->get_schema));
-    if (!is_wanted(column, refusal)) {
+    if (!is_wanted(column)) {
       return std::nullopt;
     }
     int64_t rows = 0;

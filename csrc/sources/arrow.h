@@ -6,8 +6,8 @@
 
 namespace tde {
 
-/// Says whether the caller can use a column of this type, and if not, tells `refusal` why.
-using TypeFilter = bool (*)(const Column& type, Refusal& refusal);
+/// Says whether the caller can use a column of this type.
+using TypeFilter = c10::function_ref<bool(const Column& type)>;
 
 /// `offer` is Offer::ArrowArray or Offer::ArrowStream. A stream is read to its end, unless its type
 /// is not wanted, in which case it is left unread.

@@ -32,8 +32,10 @@ const std::byte* validity_from(const Array& array, int64_t first) {
 }
 
 /// The address of entry `first` of an array's numbers, offsets or codes, of which `count` are used.
-const std::byte* data_from(const Column& column, const Array& array, int64_t first, int64_t count) {
-  Block block{const_cast<std::byte*>(buffer(array, 1)), {count}, {column.stride}, column.element};
+const std::byte* data_from(const Column& column, const Array& array, int64_t first, int64_t count,
+                           int64_t index = 1) {
+  Block block{
+      const_cast<std::byte*>(buffer(array, index)), {count}, {column.stride}, column.element};
   if (block.data == nullptr && column.form == Column::Form::List) {
     malformed("the offsets buffer of a list is NULL");
   }
@@ -48,14 +50,53 @@ const std::byte* data_from(const Column& column, const Array& array, int64_t fir
 void require_ordered_offsets(const Column& list, const Chunk& chunk) {
   bool ordered = true;
   for (int64_t row = 0; row < chunk.length; ++row) {
-    ordered &= list.offset(chunk, row) <= list.offset(chunk, row + 1);
+    ordered &= list.integer(chunk, row) <= list.integer(chunk, row + 1);
   }
   if (!ordered) {
     malformed("list offsets decrease");
   }
-  if (list.offset(chunk, 0) < 0 || list.offset(chunk, chunk.length) > kMaxBytes) {
+  if (list.integer(chunk, 0) < 0 || list.integer(chunk, chunk.length) > kMaxBytes) {
     malformed("list offsets are out of range");
   }
+}
+
+/// Raises unless each row of a dictionary or list view lies inside its child. What a null row holds
+/// is arbitrary.
+void require_rows_inside(const Column& column) {
+  const Chunk& chunk = column.chunks.back();
+  const int64_t limit = column.children[0].chunks.back().length;
+  const Column* lengths = column.form == Column::Form::ListView ? &column.children[1] : nullptr;
+  for (int64_t row = 0; row < chunk.length; ++row) {
+    const int64_t start = column.integer(chunk, row);
+    const int64_t length = lengths != nullptr ? lengths->integer(lengths->chunks.back(), row) : 1;
+    if ((start < 0 || length < 0 || length > limit - start) &&
+        column.count_nulls(chunk, row, 1) == 0) {
+      malformed("row ", row, " of a ", lengths != nullptr ? "list view" : "dictionary",
+                " lies outside its ", limit, " values");
+    }
+  }
+}
+
+void require_runs_cover(const Column& runs) {
+  const Column& ends = runs.children[1];
+  const Chunk& stored = ends.chunks.back();
+  int64_t end = 0;
+  for (int64_t run = 0; run < stored.length; ++run) {
+    if (std::exchange(end, ends.integer(stored, run)) >= ends.integer(stored, run)) {
+      malformed("the ends of runs do not increase");
+    }
+  }
+  const Chunk& chunk = runs.chunks.back();
+  if (end < chunk.first + chunk.length || runs.children[0].chunks.back().length < stored.length) {
+    malformed("expected runs and their values to cover ", chunk.first + chunk.length, " rows");
+  }
+}
+
+void append_rows(Column& column, const Array& array, int64_t start, int64_t count);
+
+void append_whole(Column& column, const Array& array) {
+  require_rows(array, 0, 0);
+  append_rows(column, array, 0, array.length);
 }
 
 void append_nothing(Column& column) {
@@ -71,9 +112,16 @@ void append_rows(Column& column, const Array& array, int64_t start, int64_t coun
     return append_nothing(column);
   }
   const int64_t first = array.offset + start;
-  Chunk& chunk = column.chunks.emplace_back(Chunk{.first_bit = first % 8, .length = count});
+  Chunk& chunk = column.chunks.emplace_back(Chunk{.first = first % 8, .length = count});
   if (column.form == Form::Nulls || column.form == Form::Opaque) {
     return;
+  }
+  if (column.form == Form::Runs) {
+    require_children(array, 2);
+    chunk.first = first;
+    append_whole(column.children[0], *array.children[1]);
+    append_whole(column.children[1], *array.children[0]);
+    return require_runs_cover(column);
   }
   chunk.validity = validity_from(array, first);
   if (column.is_list() || column.form == Form::Struct) {
@@ -86,9 +134,9 @@ void append_rows(Column& column, const Array& array, int64_t start, int64_t coun
     case Form::List: {
       chunk.data = data_from(column, array, first, count + 1);
       require_ordered_offsets(column, chunk);
-      const int64_t begin = column.offset(chunk, 0);
+      const int64_t begin = column.integer(chunk, 0);
       return append_rows(column.children[0], *array.children[0], begin,
-                         column.offset(chunk, count) - begin);
+                         column.integer(chunk, count) - begin);
     }
     case Form::Struct:
       for (size_t i = 0; i < column.children.size(); ++i) {
@@ -99,9 +147,16 @@ void append_rows(Column& column, const Array& array, int64_t start, int64_t coun
       if (array.dictionary == nullptr) {
         malformed("dictionary is NULL");
       }
-      require_rows(*array.dictionary, 0, 0);
-      append_rows(column.children[0], *array.dictionary, 0, array.dictionary->length);
-      [[fallthrough]];
+      chunk.data = data_from(column, array, first, count);
+      append_whole(column.children[0], *array.dictionary);
+      return require_rows_inside(column);
+    case Form::ListView:
+      require_children(array, 1);
+      chunk.data = data_from(column, array, first, count);
+      append_whole(column.children[0], *array.children[0]);
+      column.children[1].chunks.push_back(
+          {.data = data_from(column, array, first, count, 2), .length = count});
+      return require_rows_inside(column);
     default:
       chunk.data = data_from(column, array, first, count);
   }

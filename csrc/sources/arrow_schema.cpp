@@ -97,6 +97,10 @@ Column parse_node(const Schema& schema, int64_t depth) {
   const std::optional<Element> number = primitive(format);
   Column column;
   column.format = format;
+  constexpr std::array<std::string_view, 4> kKnownExtensions{
+      "", "arrow.bool8", "arrow.fixed_shape_tensor", "lance.bfloat16"};
+  column.is_unknown_extension =
+      std::ranges::find(kKnownExtensions, extension) == kKnownExtensions.end();
   const auto add_children = [&](int64_t count) {
     require_children(schema, count);
     column.children.reserve(count);
@@ -117,6 +121,9 @@ Column parse_node(const Schema& schema, int64_t depth) {
     column.form = Column::Form::Numbers;
     const bool byte_bools = extension == "arrow.bool8" && format == "c";
     set_element(column, byte_bools ? Element{c10::kBool, Encoding::LooseBool} : *number);
+  } else if (format == "w:2" && extension == "lance.bfloat16") {
+    column.form = Column::Form::Numbers;
+    set_element(column, {c10::kBFloat16});
   } else if (format == "n") {
     column.form = Column::Form::Nulls;
     set_element(column, {c10::kDouble});
@@ -134,6 +141,21 @@ Column parse_node(const Schema& schema, int64_t depth) {
     column.form = Column::Form::List;
     set_element(column, {format == "+l" ? c10::kInt : c10::kLong});
     add_children(1);
+  } else if (format == "+vl" || format == "+vL") {
+    column.form = Column::Form::ListView;
+    set_element(column, {format == "+vl" ? c10::kInt : c10::kLong});
+    add_children(1);
+    Column& lengths = column.children.emplace_back();
+    lengths.form = Column::Form::Numbers;
+    set_element(lengths, column.element);
+  } else if (format == "+r") {
+    column.form = Column::Form::Runs;
+    add_children(2);
+    std::swap(column.children[0], column.children[1]);
+    if (const Column& ends = column.children[1];
+        ends.form != Column::Form::Numbers || !is_integer(ends.element.type)) {
+      malformed("expected integers for the ends of runs, but found format '", ends.format, "'");
+    }
   } else if (format == "+s") {
     column.form = Column::Form::Struct;
     add_children(schema.n_children);

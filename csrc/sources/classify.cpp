@@ -76,12 +76,27 @@ const DLPackExchangeAPI* exchange_api_of(PyTypeObject* type) {
   return nullptr;
 }
 
+/// Whether `type` inherits from `base` every method that decides what its items and its number are.
+bool has_items_of(PyTypeObject* type, PyTypeObject* base) {
+  static const std::array names{intern("__len__"), intern("__getitem__"), intern("__iter__"),
+                                intern("__float__")};
+  return std::ranges::all_of(names, [&](PyObject* name) {
+    return _PyType_Lookup(type, name) == _PyType_Lookup(base, name);
+  });
+}
+
 [[gnu::noinline]] Traits examine(py::handle object) {
+  static PyObject* const columns = intern("columns");
+  PyTypeObject* type = Py_TYPE(object.ptr());
+  // Some C modules leave that to the first attribute lookup, and until then a type has no bases.
+  if (PyType_Ready(type) != 0) {
+    throw py::error_already_set();
+  }
   const py::object held = py::type::of(object);
-  auto* type = reinterpret_cast<PyTypeObject*>(held.ptr());
   Traits traits;
   traits.kind = kind_of(type);
-  traits.library = &library_of_class(type);
+  const auto [library, library_class] = library_of_class(type);
+  traits.library = library;
   if (traits.kind == Kind::NumPyScalar) {
     traits.scalar_type = numpy_scalar_type(object).value_or(ScalarType::Undefined);
   }
@@ -91,7 +106,13 @@ const DLPackExchangeAPI* exchange_api_of(PyTypeObject* type) {
     traits.offers |= static_cast<unsigned>(found != nullptr && found != Py_None) << offer;
   }
   traits.is_sequence = PySequence_Check(object.ptr()) != 0;
-  if (!traits.library->is_known()) {
+  traits.agrees =
+      library_class && has_items_of(type, reinterpret_cast<PyTypeObject*>(library_class.ptr()));
+  const bool is_columnar =
+      traits.type_offers(Offer::ArrowArray) || traits.type_offers(Offer::ArrowStream);
+  traits.is_table = traits.kind == Kind::Other && (is_columnar || library_class) &&
+                    _PyType_Lookup(type, columns) != nullptr;
+  if (!library_class) {
     const bool answers_itself = type->tp_getattro != PyObject_GenericGetAttr;
     traits.forwards = traits.kind == Kind::Other && answers_itself && traits.is_sequence &&
                       type->tp_as_sequence->sq_length != nullptr;

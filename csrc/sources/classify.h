@@ -49,6 +49,11 @@ struct Traits {
   /// items. It is never `dynamic`.
   bool forwards = false;
   bool is_sequence = false;
+  /// Its library is in the table, and it leaves that library's items and numbers as they are. So
+  /// its array is known to hold the same values as its items.
+  bool agrees = false;
+  bool is_table =
+      false;  ///< It has named columns, and iterating over it gives those or their names.
   ScalarType scalar_type = ScalarType::Undefined;  ///< Of a NumPy scalar, if torch has the type.
   const Library* library = nullptr;  ///< Its row in the table of sources/libraries.h. Never null.
   const DLPackExchangeAPI* exchange_api = nullptr;

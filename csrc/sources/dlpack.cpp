@@ -63,12 +63,12 @@ ArrayView adopt(ManagedTensor managed, py::handle producer) {
 }
 
 std::optional<ArrayView> read_exchange_api(py::handle producer, const DLPackExchangeAPI& api,
-                                           Refusal& refusal) {
+                                           Attempt& attempt) {
   const auto declined = [&](const char* function) {
     if (PyErr_Occurred() == nullptr) {
       PyErr_Format(PyExc_BufferError, "%s failed for %s", function, type_name(producer));
     }
-    return refusal.declined();
+    return attempt.declined();
   };
   DLManagedTensorVersioned* managed = nullptr;
   if (api.managed_tensor_from_py_object_no_sync(producer.ptr(), &managed) != 0 ||
@@ -97,7 +97,10 @@ py::object stream_for(py::handle device) {
   }
   const py::object type = hold(PySequence_Fast_GET_ITEM(pair.ptr(), 0));
   const py::object index = hold(PySequence_Fast_GET_ITEM(pair.ptr(), 1));
-  const auto number = [](py::handle field) {
+  const auto number = [](py::object field) {
+    if (PyIndex_Check(field.ptr()) == 0) {
+      field = py::getattr(field, "value", field);  // The standard's own type is a plain Enum.
+    }
     int overflow = 0;
     const int64_t value = PyLong_AsLongLongAndOverflow(field.ptr(), &overflow);
     return value == -1 && PyErr_Occurred() != nullptr ? throw py::error_already_set() : value;
@@ -116,15 +119,30 @@ py::object stream_for(py::handle device) {
 }
 
 /// Calls __dlpack__ with only the keywords needed. Null, with the error set, if that fails.
-PyObject* call_dlpack(py::handle producer, py::handle stream, bool versioned) {
+PyObject* call_dlpack(py::handle producer, py::handle stream, bool versioned,
+                      std::optional<bool> copy = std::nullopt) {
   static PyObject* const version =
       py::make_tuple(DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION).release().ptr();
-  static const std::array<PyObject*, 4> keywords{
-      nullptr, PyTuple_Pack(1, intern("max_version")), PyTuple_Pack(1, intern("stream")),
-      PyTuple_Pack(2, intern("stream"), intern("max_version"))};
-  std::array<PyObject*, 3> arguments{producer.ptr(), stream ? stream.ptr() : version, version};
+  static PyObject* const stream_name = intern("stream");
+  static PyObject* const version_name = intern("max_version");
+  static PyObject* const copy_name = intern("copy");
+  // By whether there is a stream, and then by how many of the two newer keywords follow it.
+  static const std::array<PyObject*, 6> keywords{
+      nullptr,
+      PyTuple_Pack(1, version_name),
+      PyTuple_Pack(2, version_name, copy_name),
+      PyTuple_Pack(1, stream_name),
+      PyTuple_Pack(2, stream_name, version_name),
+      PyTuple_Pack(3, stream_name, version_name, copy_name)};
+  PyObject* const flag = copy == true ? Py_True : Py_False;
+  std::array<PyObject*, 4> arguments{producer.ptr(), version, flag};
+  if (stream) {
+    arguments = {producer.ptr(), stream.ptr(), version, flag};
+  }
   return PyObject_VectorcallMethod(attribute_of(Offer::DLPack), arguments.data(), 1,
-                                   keywords.at((stream ? 2 : 0) + (versioned ? 1 : 0)));
+                                   keywords.at((stream ? 3 : 0) + (!versioned ? 0
+                                                                   : copy     ? 2
+                                                                              : 1)));
 }
 
 /// Python reports a bad keyword with TypeError itself. A subclass, like pyarrow's, is about the
@@ -133,7 +151,7 @@ bool may_be_unknown_keyword() {
   return PyErr_Occurred() == PyExc_TypeError;
 }
 
-std::optional<ArrayView> read_method(py::handle producer, Refusal& refusal) {
+std::optional<ArrayView> read_method(py::handle producer, Attempt& attempt) {
   static PyObject* const device_method = intern("__dlpack_device__");
   py::object stream;
   if (PyObject* device = PyObject_CallMethodNoArgs(producer.ptr(), device_method)) {
@@ -141,24 +159,34 @@ std::optional<ArrayView> read_method(py::handle producer, Refusal& refusal) {
   } else if (PyErr_ExceptionMatches(PyExc_AttributeError) != 0) {
     PyErr_Clear();  // The earliest producers have only __dlpack__.
   } else {
-    return refusal.declined();
+    return attempt.declined();
   }
 
-  // The new form is tried on every call: a wrapper class can hold an old producer now and one that
-  // sets READ_ONLY next.
-  PyObject* capsule = call_dlpack(producer, stream, /*versioned=*/true);
+  // A legacy capsule cannot say that it is a copy, so a caller's copy=False is passed on. The newer
+  // forms are tried on every call: a wrapper class can hold an old producer now and a new one next.
+  const bool forbids_copy = attempt.copy == false;
+  PyObject* capsule =
+      call_dlpack(producer, stream, /*versioned=*/true, forbids_copy ? attempt.copy : std::nullopt);
+  if (capsule == nullptr && forbids_copy && may_be_unknown_keyword()) {
+    PyErr_Clear();
+    capsule = call_dlpack(producer, stream, /*versioned=*/true);
+  }
   if (capsule == nullptr && may_be_unknown_keyword()) {
     PyErr_Clear();
     capsule = call_dlpack(producer, stream, /*versioned=*/false);
+  } else if (capsule == nullptr && attempt.copy == true) {
+    // Some producers refuse this keyword, and others can export nothing else.
+    attempt.declined();
+    capsule = call_dlpack(producer, stream, /*versioned=*/true, /*copy=*/true);
   }
   if (capsule == nullptr && stream && may_be_unknown_keyword()) {
     // With no stream, the producer readies its data for the default one, which is awaited below.
-    refusal.declined();
+    attempt.declined();
     stream = {};
     capsule = call_dlpack(producer, stream, /*versioned=*/false);
   }
   if (capsule == nullptr) {
-    return refusal.declined();
+    return attempt.declined();
   }
   ArrayView view = adopt(take_from_capsule(steal_or_throw(capsule)), producer);
   if (!stream && is_gpu(view.device.device_type)) {
@@ -189,15 +217,15 @@ ManagedTensor take_from_capsule(py::handle capsule) {
   return managed;
 }
 
-std::optional<ArrayView> read_dlpack(py::handle producer, const Traits& traits, Refusal& refusal) {
+std::optional<ArrayView> read_dlpack(py::handle producer, const Traits& traits, Attempt& attempt) {
   const auto read = [&]() -> std::optional<ArrayView> {
     // A tensor's exchange API would skip its class's overrides.
     if (traits.exchange_api != nullptr && traits.kind != Kind::Tensor) {
-      if (auto view = read_exchange_api(producer, *traits.exchange_api, refusal)) {
+      if (auto view = read_exchange_api(producer, *traits.exchange_api, attempt)) {
         return view;
       }
     }
-    return offers(producer, traits, Offer::DLPack) ? read_method(producer, refusal) : std::nullopt;
+    return offers(producer, traits, Offer::DLPack) ? read_method(producer, attempt) : std::nullopt;
   };
   std::optional<ArrayView> view = read();
   if (view && !view->read_only && !view->dlpack_version) {

@@ -11,7 +11,7 @@ constexpr const char* kLegacyCapsule = "dltensor";
 constexpr const char* kVersionedCapsule = "dltensor_versioned";
 
 /// Asks `producer` for its array, ready for use on torch's current stream.
-std::optional<ArrayView> read_dlpack(py::handle producer, const Traits& traits, Refusal& refusal);
+std::optional<ArrayView> read_dlpack(py::handle producer, const Traits& traits, Attempt& attempt);
 
 /// Consumes a bare capsule.
 ArrayView read_capsule(py::handle capsule);

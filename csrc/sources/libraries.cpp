@@ -5,59 +5,90 @@
 #include <array>
 
 #include "sources/pandas.h"
+#include "sources/pyarrow.h"
 
 namespace tde {
 namespace {
 
-Reading refuse_sparse(py::handle object, const Traits& /*traits*/, Refusal& /*refusal*/) {
+Reading refuse_sparse(py::handle object, const Traits& /*traits*/, Attempt& /*attempt*/) {
   fail(PyExc_TypeError, "expected a dense array, but found the sparse ", type_name(object),
        "; call .toarray() first");
 }
 
 constexpr Library kUnknownLibrary;
 
-/// The first row that matches is the one that applies.
+constexpr unsigned kDLPack = offer_bit(Offer::DLPack);
+constexpr unsigned kArrow = offer_bit(Offer::ArrowArray) | offer_bit(Offer::ArrowStream);
+
+/// The first row that matches a class, or any of its bases, is the one that applies.
 constexpr std::array kLibraries{
+    Library{.package = "array"},
+    Library{.package = "astropy.utils.masked", .has_mask = true},
+    Library{.package = "builtins", .class_suffix = "bytearray"},
+    Library{.package = "builtins", .class_suffix = "bytes"},
+    Library{.package = "builtins", .class_suffix = "memoryview"},
+    Library{.package = "dask"},
+    Library{.package = "h5py"},
     Library{.package = "jax", .immutable = true},
     Library{.package = "jaxlib", .binary = "/jaxlib/", .immutable = true},
     Library{.package = "numpy.ma", .has_mask = true},
+    Library{.package = "numpy"},
     // Before version 3, pandas does not say that its arrays are read-only.
     Library{.package = "pandas", .immutable = true, .read = read_pandas, .by_position = "iloc"},
     Library{.package = "polars", .immutable = true},
-    // pyarrow declines DLPack for every list, and its exception costs more than the conversion.
+    // Its DLPack export of tensors has the wrong strides for some permutations, and hides nulls.
     Library{.package = "pyarrow",
-            .class_suffix = "ListArray",
+            .class_suffix = "FixedShapeTensorArray",
             .immutable = true,
-            .skipped = offer_bit(Offer::DLPack)},
+            .skipped = kDLPack,
+            .has_wrong_dlpack = true},
+    Library{.package = "pyarrow",
+            .class_suffix = "FixedShapeTensorScalar",
+            .immutable = true,
+            .has_wrong_dlpack = true,
+            .read = read_pyarrow_extension_row},
+    Library{.package = "pyarrow",
+            .class_suffix = "ExtensionArray",
+            .immutable = true,
+            .skipped = kDLPack},
+    Library{.package = "pyarrow",
+            .class_suffix = "ExtensionScalar",
+            .immutable = true,
+            .read = read_pyarrow_extension_row},
+    // It declines DLPack for every list, and its exception costs more than the conversion.
+    Library{
+        .package = "pyarrow", .class_suffix = "ListArray", .immutable = true, .skipped = kDLPack},
+    Library{.package = "pyarrow",
+            .class_suffix = "ListScalar",
+            .immutable = true,
+            .read = read_pyarrow_list_row},
     Library{.package = "pyarrow", .binary = "/libarrow", .immutable = true},
     Library{.package = "scipy.sparse", .read = refuse_sparse},
     // xarray's Arrow stream is a table of its coordinates and values, and its items are more
     // arrays.
-    Library{.package = "xarray",
-            .skipped = offer_bit(Offer::ArrowArray) | offer_bit(Offer::ArrowStream),
-            .yields = Yields::NoRows},
+    Library{.package = "xarray", .skipped = kArrow, .yields = Yields::NoRows},
+    Library{.package = "zarr"},
 };
-
-const Library& find_library(c10::function_ref<bool(const Library&)> matches) {
-  const auto* found = std::ranges::find_if(kLibraries, matches);
-  return found == kLibraries.end() ? kUnknownLibrary : *found;
-}
 
 }  // namespace
 
-const Library& library_of_class(PyTypeObject* type) {
+std::pair<const Library*, py::object> library_of_class(PyTypeObject* type) {
+  const Library* best = kLibraries.end();
+  py::object matched;
   for (const py::handle base : hold(type->tp_mro)) {
     const std::string module =
         std::string(py::str(py::getattr(base, "__module__", py::none()))) + ".";
     const std::string_view name = reinterpret_cast<PyTypeObject*>(base.ptr())->tp_name;
-    const Library& library = find_library([&](const Library& row) {
-      return module.starts_with(std::string(row.package) + ".") && name.ends_with(row.class_suffix);
+    const Library* row = std::find_if(kLibraries.begin(), best, [&](const Library& each) {
+      return module.starts_with(each.package) && module[each.package.size()] == '.' &&
+             name.ends_with(each.class_suffix);
     });
-    if (library.is_known()) {
-      return library;
+    if (row != best) {
+      best = row;
+      matched = hold(base);
     }
   }
-  return kUnknownLibrary;
+  return {matched ? best : &kUnknownLibrary, matched};
 }
 
 const Library& library_of_function(void* function) {
@@ -75,9 +106,10 @@ const Library& library_of_function(void* function) {
   Dl_info info{};
   const std::string_view path =
       dladdr(function, &info) != 0 && info.dli_fname != nullptr ? info.dli_fname : "";
-  const Library& library = find_library([&](const Library& row) {
+  const auto* found = std::ranges::find_if(kLibraries, [&](const Library& row) {
     return !row.binary.empty() && path.find(row.binary) != std::string_view::npos;
   });
+  const Library& library = found == kLibraries.end() ? kUnknownLibrary : *found;
   answers.at(next++ % answers.size()) = {function, &library};
   return library;
 }

@@ -1,5 +1,7 @@
 // What we know of particular libraries beyond what their protocols say. It is all in one table, in
 // libraries.cpp, with a row for each. No other code asks which library an object comes from.
+//
+// A row also says, by being there, that the library's arrays hold the same values as their items.
 #pragma once
 
 #include <string_view>
@@ -22,8 +24,10 @@ struct Library {
   bool immutable = false;
   /// The offer_bit() of each protocol that is passed over.
   unsigned skipped = 0;
+  /// Its DLPack export succeeds with wrong values, so that even from_dlpack must not use it.
+  bool has_wrong_dlpack = false;
   /// Reads its objects, in place of try_protocols().
-  Reading (*read)(py::handle, const Traits&, Refusal&) = nullptr;
+  Reading (*read)(py::handle, const Traits&, Attempt&) = nullptr;
   /// What iterating over one of its objects gives, unless `read` says otherwise.
   Yields yields = Yields::Unknown;
   /// The attribute that indexes by position, where the object's own indexing goes by label.
@@ -31,13 +35,12 @@ struct Library {
   /// Its arrays are ndarrays with a mask, for which numpy.ma's functions work.
   bool has_mask = false;
 
-  /// False for the row of defaults, which stands for every library that is not in the table.
-  [[nodiscard]] bool is_known() const { return !package.empty(); }
   [[nodiscard]] bool skips(Offer offer) const { return (skipped & offer_bit(offer)) != 0; }
 };
 
-/// It may run Python code. classify() remembers the answer.
-const Library& library_of_class(PyTypeObject* type);
+/// The row for `type`, and the nearest of its classes that the row applies to. For an unknown
+/// library they are a row of defaults and null. It may run Python code; classify() remembers it.
+std::pair<const Library*, py::object> library_of_class(PyTypeObject* type);
 
 /// The library whose shared object holds `function`.
 const Library& library_of_function(void* function);

@@ -1,5 +1,5 @@
 // Views a Column as one array: lists of equal length become dimensions, and a table becomes rows
-// by columns. No value is copied.
+// by columns. No value is copied, except to decode a dictionary, runs or a list view.
 #pragma once
 
 #include "sources/reading.h"
@@ -9,7 +9,7 @@ namespace tde {
 /// Whether to_matrix() takes a column of this type. If not, `refusal` is told why.
 bool can_be_matrix(const Column& type, Refusal& refusal);
 
-/// Raises ValueError for nulls and for ragged lists. It declines dictionaries.
-std::optional<ArrayView> to_matrix(OwnedColumn source, Protocol protocol, Refusal& refusal);
+/// Raises ValueError for nulls and for ragged lists.
+ArrayView to_matrix(OwnedColumn source, Protocol protocol);
 
 }  // namespace tde

@@ -130,9 +130,19 @@ Reading read_ndarray(py::handle array, Refusal& refusal) {
 }
 
 bool is_private_ndarray(py::handle array) {
-  const NdArray& fields = fields_of(array);
-  return array.ref_count() == 1 && fields.weak_references == nullptr &&
-         (fields.flags & (kOwnsData | kWritable)) == (kOwnsData | kWritable);
+  for (;;) {
+    const NdArray& fields = fields_of(array);
+    if (array.ref_count() != 1 || fields.weak_references != nullptr) {
+      return false;
+    }
+    if ((fields.flags & kOwnsData) != 0) {
+      return (fields.flags & kWritable) != 0;
+    }
+    if (fields.viewed == nullptr || Py_TYPE(fields.viewed) != Py_TYPE(array.ptr())) {
+      return false;
+    }
+    array = fields.viewed;
+  }
 }
 
 std::optional<ScalarType> numpy_scalar_type(py::handle scalar) {

@@ -19,7 +19,8 @@ const std::byte* data_if_like_ndarray(py::handle model, py::handle array);
 /// As view_ndarray(), but an object array gives its items, and other dtypes a refusal.
 Reading read_ndarray(py::handle array, Refusal& refusal);
 
-/// Whether the ndarray's memory is its own, and the caller's is the only reference to it.
+/// Whether the caller's reference to the ndarray is the only way to reach its memory. It may be a
+/// view of another that nothing else refers to.
 bool is_private_ndarray(py::handle array);
 
 std::optional<ScalarType> numpy_scalar_type(py::handle scalar);

@@ -14,7 +14,7 @@ bool is_numpy_dtype(py::handle dtype) {
 }
 
 /// A Series, an Index or an extension array. `label` names a DataFrame's column.
-Reading read_column(py::handle column, const std::string& label, Refusal& refusal) {
+Reading read_column(py::handle column, const std::string& label, Attempt& attempt) {
   static PyObject* const dtype_name = intern("dtype");
   static Imported sparse_dtype("pandas", "SparseDtype");
   static Imported categorical_dtype("pandas", "CategoricalDtype");
@@ -26,7 +26,7 @@ Reading read_column(py::handle column, const std::string& label, Refusal& refusa
       !py::isinstance(dtype, categorical_dtype.get())) {
     nulls = column.attr("isna")().attr("sum")().cast<int64_t>();
   }
-  Reading reading = nulls == 0 ? read_array_method(column, refusal) : Reading{};
+  Reading reading = nulls == 0 ? read_array_method(column, attempt) : Reading{};
   if (reading.items && PyList_Check(reading.items.ptr())) {
     for (const py::handle item : reading.items) {
       nulls += item.is_none() || item.is(missing.get()) ? 1 : 0;
@@ -65,7 +65,7 @@ bool has_one_numeric_dtype(py::handle frame) {
 }
 
 /// A DataFrame as a table of one chunk.
-std::optional<OwnedColumn> read_table(py::handle frame, Refusal& refusal) {
+std::optional<OwnedColumn> read_table(py::handle frame, Attempt& attempt) {
   const auto rows = static_cast<int64_t>(py::len(frame));
   auto owners = std::make_unique<std::vector<Owner>>();
   Column table;
@@ -74,10 +74,10 @@ std::optional<OwnedColumn> read_table(py::handle frame, Refusal& refusal) {
   for (const py::handle pair : frame.attr("infer_objects")().attr("items")()) {
     const std::string label = py::repr(pair[py::int_(0)]);
     const py::object series = pair[py::int_(1)];
-    std::optional<ArrayView> view = read_column(series, label, refusal).view;
+    std::optional<ArrayView> view = read_column(series, label, attempt).view;
     if (!view || view->shape != Dims{rows}) {
       const std::string dtype = py::str(series.attr("dtype"));
-      return refusal.unsupported(c10::str("the ", dtype, " values in column ", label),
+      return attempt.unsupported(c10::str("the ", dtype, " values in column ", label),
                                  "drop the column or convert it to numbers first");
     }
     Column& column = table.children.emplace_back();
@@ -91,35 +91,28 @@ std::optional<OwnedColumn> read_table(py::handle frame, Refusal& refusal) {
   return OwnedColumn{std::move(table), Owner(std::move(owners))};
 }
 
-Reading read_frame(py::handle frame, Refusal& refusal) {
+Reading read_frame(py::handle frame, Attempt& attempt) {
   Reading reading;
   if (has_one_numeric_dtype(frame)) {
-    reading = read_array_method(frame, refusal);
-  } else if (std::optional<OwnedColumn> table = read_table(frame, refusal)) {
-    reading.view = to_matrix(std::move(*table), Protocol::ArrayMethod, refusal);
+    reading = read_array_method(frame, attempt);
+  } else if (std::optional<OwnedColumn> table = read_table(frame, attempt)) {
+    reading.view = to_matrix(std::move(*table), Protocol::ArrayMethod);
     reading.view->provenance = Provenance::Uncertain;
-  }
-  // torch can read a frame only if it has no rows, and then takes it for an empty sequence.
-  if (reading.view && reading.view->shape[0] > 0) {
-    reading.yields = Yields::NoRows;
   }
   return reading;
 }
 
 }  // namespace
 
-Reading read_pandas(py::handle object, const Traits& traits, Refusal& refusal) {
+Reading read_pandas(py::handle object, const Traits& traits, Attempt& attempt) {
   static Imported frame_class("pandas", "DataFrame");
   if (!traits.type_offers(Offer::ArrayMethod)) {
-    return try_protocols(object, traits, refusal);
+    return try_protocols(object, traits, attempt);
   }
   Reading reading = read_plain_series(object);
   if (!reading.view) {
-    reading = py::isinstance(object, frame_class.get()) ? read_frame(object, refusal)
-                                                        : read_column(object, "", refusal);
-  }
-  if (!reading.view && !reading.items && refusal.any()) {
-    refusal.raise();
+    reading = py::isinstance(object, frame_class.get()) ? read_frame(object, attempt)
+                                                        : read_column(object, "", attempt);
   }
   return reading;
 }

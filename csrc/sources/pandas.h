@@ -8,7 +8,6 @@
 
 namespace tde {
 
-/// Raises if the values are not numbers: a pandas object is never left to be read item by item.
-Reading read_pandas(py::handle object, const Traits& traits, Refusal& refusal);
+Reading read_pandas(py::handle object, const Traits& traits, Attempt& attempt);
 
 }  // namespace tde

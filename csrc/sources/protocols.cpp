@@ -5,6 +5,7 @@
 #include "sources/arrow.h"
 #include "sources/buffer.h"
 #include "sources/dlpack.h"
+#include "sources/expand.h"
 #include "sources/libraries.h"
 #include "sources/matrix.h"
 #include "sources/numpy.h"
@@ -18,67 +19,119 @@ void protect_if_immutable(std::optional<ArrayView>& view, const Traits& traits) 
   }
 }
 
-std::optional<ArrayView> read_arrow_matrix(py::handle object, Offer offer, Refusal& refusal) {
-  std::optional<OwnedColumn> read = read_arrow(object, offer, refusal, can_be_matrix);
-  std::optional<ArrayView> view =
-      read ? to_matrix(std::move(*read), Protocol::Arrow, refusal) : std::nullopt;
-  if (view) {
-    view->read_only = true;  // The Arrow interface says so of all data.
+bool has_unknown_extension(const Column& column) {
+  return column.is_unknown_extension || ((column.is_list() || column.is_indirect()) &&
+                                         has_unknown_extension(column.children.front()));
+}
+
+/// Whether `items`, from an object array, start with a row of just the shape that `view` gives it.
+bool has_rows_of(py::handle items, const ArrayView& view) {
+  if (!PyList_Check(items.ptr()) || PyList_GET_SIZE(items.ptr()) == 0) {
+    return false;
   }
-  return view;
+  const py::object first = hold(PyList_GET_ITEM(items.ptr(), 0));
+  ArrayView row;
+  return classify(first).kind == Kind::NdArray && view_ndarray(first, row) &&
+         IntArrayRef(view.shape).slice(1) == IntArrayRef(row.shape);
+}
+
+/// An extension type may mean more than its storage, such as a shape, and only the object's own
+/// __array__ can say. But that may turn nulls into NaN, so the storage is checked first.
+Reading read_extension(py::handle object, OwnedColumn read, Attempt& attempt) {
+  std::optional<ArrayView> storage;
+  if (read.column.form != Column::Form::Struct && can_be_matrix(read.column, attempt)) {
+    storage = to_matrix(std::move(read), Protocol::Arrow);
+  } else if (const int64_t nulls = measure(read.column); nulls > 0) {
+    raise_nulls(nulls, "");
+  }
+  Attempt by_method;
+  by_method.copy = attempt.copy;
+  Reading meant = read_array_method(object, by_method);
+  if (meant.view || (meant.items && !(storage && has_rows_of(meant.items, *storage)))) {
+    return meant;
+  }
+  if (!storage && !attempt.is_final()) {
+    attempt.unsupported("an Arrow extension type that is stored as structs",
+                        "select one field first");
+  }
+  return {std::move(storage)};
+}
+
+Reading read_arrow_matrix(py::handle object, const Traits& traits, Offer offer, Attempt& attempt) {
+  const auto asks_method = [&](const Column& type) {
+    return has_unknown_extension(type) && offers(object, traits, Offer::ArrayMethod);
+  };
+  std::optional<OwnedColumn> read = read_arrow(object, offer, attempt, [&](const Column& type) {
+    return asks_method(type) || can_be_matrix(type, attempt);
+  });
+  if (!read) {
+    return {};
+  }
+  Reading reading = asks_method(read->column)
+                        ? read_extension(object, std::move(*read), attempt)
+                        : Reading{to_matrix(std::move(*read), Protocol::Arrow)};
+  if (reading.view) {
+    reading.view->read_only = true;  // The Arrow interface says so of all data.
+  }
+  return reading;
 }
 
 }  // namespace
 
-Reading try_protocols(py::handle object, const Traits& traits, Refusal& refusal) {
+Reading try_protocols(py::handle object, const Traits& traits, Attempt& attempt) {
   const Library& library = *traits.library;
   Reading reading{library.skips(Offer::DLPack) ? std::nullopt
-                                               : read_dlpack(object, traits, refusal)};
-  const auto searching = [&] { return !reading.view && !refusal.is_final(); };
+                                               : read_dlpack(object, traits, attempt)};
+  const auto searching = [&] { return !reading.view && !reading.items && !attempt.is_final(); };
   const auto is_next = [&](Offer offer) {
     return searching() && !library.skips(offer) && offers(object, traits, offer);
   };
   // An interface is a property, which its reader evaluates just once.
   const auto try_interface = [&](Offer offer) {
     if (searching() && !library.skips(offer) && (traits.dynamic || traits.type_offers(offer))) {
-      reading.view = read_array_interface(object, offer, refusal);
+      reading.view = read_array_interface(object, offer, attempt);
     }
   };
   try_interface(Offer::CudaArrayInterface);
   if (searching() && PyObject_CheckBuffer(object.ptr()) != 0) {
     Refusal by_type;  // An unknown format is not final: the next protocol may name the type.
     const bool has_next = traits.type_offers(Offer::ArrayMethod);
-    reading.view = read_buffer(object, has_next ? by_type : refusal);
+    reading.view = read_buffer(object, has_next ? by_type : attempt);
   }
   try_interface(Offer::ArrayInterface);
-  if (is_next(Offer::ArrowArray)) {
-    reading.view = read_arrow_matrix(object, Offer::ArrowArray, refusal);
-  } else if (is_next(Offer::ArrowStream)) {
-    reading.view = read_arrow_matrix(object, Offer::ArrowStream, refusal);
+  for (const Offer offer : {Offer::ArrowArray, Offer::ArrowStream}) {
+    if (is_next(offer)) {
+      reading = read_arrow_matrix(object, traits, offer, attempt);
+    }
   }
   if (is_next(Offer::ArrayMethod)) {
-    reading = read_array_method(object, refusal);
+    reading = read_array_method(object, attempt);
   }
   return reading;
 }
 
-Reading read_array(py::handle object, const Traits& traits, Refusal& refusal) {
+Reading read_array(py::handle object, const Traits& traits, Attempt& attempt) {
   const Library& library = *traits.library;
-  Reading reading = traits.kind == Kind::NdArray         ? read_ndarray(object, refusal)
+  Reading reading = traits.kind == Kind::NdArray         ? read_ndarray(object, attempt)
                     : PyCapsule_CheckExact(object.ptr()) ? Reading{read_capsule(object)}
-                    : library.read != nullptr            ? library.read(object, traits, refusal)
-                                                         : try_protocols(object, traits, refusal);
+                    : library.read != nullptr            ? library.read(object, traits, attempt)
+                                                         : try_protocols(object, traits, attempt);
   protect_if_immutable(reading.view, traits);
   if (reading.yields == Yields::Unknown) {
-    reading.yields = library.yields;
+    // torch can read a table only if it has no rows, and then takes it for an empty sequence.
+    const bool has_rows = !reading.view || (reading.view->ndim() > 0 && reading.view->shape[0] > 0);
+    reading.yields = traits.is_table && has_rows ? Yields::NoRows : library.yields;
   }
   return reading;
 }
 
-std::optional<ArrayView> read_by_dlpack(py::handle object, const Traits& traits, Refusal& refusal) {
+std::optional<ArrayView> read_by_dlpack(py::handle object, const Traits& traits, Attempt& attempt) {
+  if (traits.library->has_wrong_dlpack) {
+    return read_array(object, traits, attempt).view;
+  }
   std::optional<ArrayView> view = PyCapsule_CheckExact(object.ptr())
                                       ? read_capsule(object)
-                                      : read_dlpack(object, traits, refusal);
+                                      : read_dlpack(object, traits, attempt);
   protect_if_immutable(view, traits);
   return view;
 }

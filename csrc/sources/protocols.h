@@ -6,14 +6,14 @@
 
 namespace tde {
 
-/// For any object but a tensor. If the result is empty, `refusal` has the reasons, if there are
+/// For any object but a tensor. If the result is empty, `attempt` has the reasons, if there are
 /// any.
-Reading read_array(py::handle object, const Traits& traits, Refusal& refusal);
+Reading read_array(py::handle object, const Traits& traits, Attempt& attempt);
 
 /// As read_array(), with DLPack as the only protocol.
-std::optional<ArrayView> read_by_dlpack(py::handle object, const Traits& traits, Refusal& refusal);
+std::optional<ArrayView> read_by_dlpack(py::handle object, const Traits& traits, Attempt& attempt);
 
 /// The order that read_array() follows for a library with no reader of its own.
-Reading try_protocols(py::handle object, const Traits& traits, Refusal& refusal);
+Reading try_protocols(py::handle object, const Traits& traits, Attempt& attempt);
 
 }  // namespace tde

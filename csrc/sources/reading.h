@@ -46,6 +46,12 @@ class Refusal {
   std::string unsupported_;
 };
 
+/// One attempt to read an object through its protocols: what the caller asked, and what went wrong.
+struct Attempt : Refusal {
+  /// The caller's own `copy` argument, for the protocols that take one.
+  std::optional<bool> copy;
+};
+
 /// Raises the ValueError for missing values. `column` is empty unless the source is a table.
 [[noreturn]] void raise_nulls(int64_t count, const std::string& column);
 

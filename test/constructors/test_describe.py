@@ -5,6 +5,7 @@ import types
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
@@ -183,17 +184,38 @@ class TestCudaArrayInterface:
         interface = {**data.__array_interface__, "version": 3, **changes}
         return type("OnDevice", (HasArray,), {"__cuda_array_interface__": interface})(data)
 
-    @pytest.mark.parametrize("stream", [None, 7])
+    @pytest.mark.parametrize("stream", [None, 0, 7])
     def test_it_comes_before_the_host_protocols(self, stream):
         source = self.offering(stream=stream)
         found = tde.describe(source)
         assert (found.protocol, found.shape, found.strides) == ("cuda_array_interface", (2, 3), (2, 4))
         assert (found.device.type, found.dtype, source.calls) == ("cuda", torch.int16, 0)
 
-    @pytest.mark.parametrize("changes", [{"stream": 0}, {"stream": "default"}, {"shape": (-1, 3)}], ids=str)
+    @pytest.mark.parametrize("changes", [{"stream": -1}, {"stream": "default"}, {"shape": (-1, 3)}], ids=str)
     def test_a_malformed_entry_is_named(self, changes):
         source = types.SimpleNamespace(
             __cuda_array_interface__=self.offering(**changes).__cuda_array_interface__
         )
         with pytest.raises(ValueError, match=next(iter(changes))):
             tde.describe(source)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [np.ones(2), [1, 2], torch.ones(2), pd.Series([1, 2]), Only(np.ones(2))],
+    ids=lambda d: type(d).__name__,
+)
+def test_the_default_device_is_followed(data):
+    with torch.device("cpu"), torch.device("meta"):
+        found, result = tde.describe(data), tde.as_tensor(data)
+    assert (found.device, found.shares_memory) == (result.device, False)
+    assert result.is_meta
+
+
+def test_a_frame_is_called_shared_only_if_it_is_one_block():
+    whole = pd.DataFrame(np.ones((2, 2)))
+    pieced = pd.DataFrame({"a": [1.0, 2]}).assign(b=[3.0, 4])
+    assert tde.describe(whole).shares_memory == (torch.__version__ >= "2.13")
+    assert "copy" in tde.describe(pieced).copy_reason
+    with pytest.raises(ValueError):
+        tde.asarray(pieced, copy=False)

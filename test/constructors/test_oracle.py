@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import pytest
 import torch
-from hypothesis import example, given, reject, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from producers import Only
 
@@ -156,8 +156,6 @@ def check_against_torch(name, data, dtype):
         # __index__. The call is really wrong only if torch also refuses the same numbers as Python's.
         leaves = leaves_of(data)
         target = dtype or functools.reduce(torch.promote_types, map(dtype_of, leaves))
-        if target == torch.bool and any(torch.is_tensor(leaf) and leaf.is_complex() for leaf in leaves):
-            reject()  # A known gap: a complex tensor is refused here, though other complex scalars are not.
         numbers = as_python(data)
         error = error_of(theirs, numbers, target)
         if error is None:

@@ -107,6 +107,21 @@ def test_copy_into_allows_for_a_sequence_that_reads_the_destination():
     assert destination.tolist() == [3, 2, 1, 0]
 
 
+@pytest.mark.parametrize("base", [list, tuple])
+def test_copy_into_allows_for_a_builtin_sequence_that_iterates_over_the_destination(base):
+    destination = np.arange(4)
+    lazy = type("Lazy", (base,), {"__iter__": lambda self: (destination[3 - i] for i in range(4))})
+    tde.copy_into(destination, lazy(range(4)))
+    assert destination.tolist() == [3, 2, 1, 0]
+
+
+def test_copy_into_allows_for_a_number_that_reads_the_destination():
+    destination = np.array([1.0, 2])
+    first = type("First", (), {"__float__": lambda self: float(destination[0])})()
+    tde.copy_into(destination, [5.0, first])
+    assert destination.tolist() == [5, 1]
+
+
 @pytest.mark.parametrize("name", ["as_tensor", "asarray", "from_dlpack"])
 @pytest.mark.parametrize("wrap", [np.asarray, torch.from_numpy])
 def test_cpu_with_an_index_shares_only_where_torch_does(name, wrap):

@@ -157,7 +157,10 @@ def test_fixed_shape_tensor_follows_its_permutation(permutation):
     )
     source = pa.ExtensionArray.from_storage(kind, pa.FixedSizeListArray.from_arrays(physical.ravel(), 24))
     expected = physical.transpose(0, *(axis + 1 for axis in permutation or range(3)))
-    assert tde.as_tensor(OnlyArrow(source[1:])).tolist() == expected[1:].tolist()
+    assert tde.as_tensor(source[1:]).tolist() == expected[1:].tolist()
+    assert tde.from_dlpack(source[1:]).tolist() == expected[1:].tolist()
+    assert tde.as_tensor(source[2]).tolist() == expected[2].tolist()
+    assert tde.tensor([source[0], source[1]]).tolist() == expected[:2].tolist()
     assert tde.tensor(pa.chunked_array([source[:1], source[1:]])).tolist() == expected.tolist()
 
 

@@ -1,5 +1,6 @@
 """How a DLPack producer is asked: versions, the exchange API, declining, and streams."""
 
+import enum
 import types
 
 import numpy as np
@@ -200,3 +201,67 @@ def test_a_negative_stride_that_was_divided_as_unsigned_is_read_on_a_device_alon
     assert tde.describe(Producer(device=(CUDA, 0), **fields)).strides == (-12,)
     with pytest.raises(BufferError, match="strides"):
         tde.describe(Producer(**fields))
+
+
+class Copying(Only):
+    """Can export only a copy, and its legacy capsule has no flag to say so."""
+
+    def __dlpack__(self, *, copy=None, **others):
+        if copy is False:
+            raise BufferError("this array cannot be shared")
+        return self.source.copy().__dlpack__()
+
+
+class Caching:
+    """Hands out a copy that it keeps, which looks just like its own memory."""
+
+    cached = np.arange(2)
+
+    def __array__(self, dtype=None, copy=None):
+        if copy is False:
+            raise ValueError("this array cannot be shared")
+        return self.cached
+
+
+@pytest.mark.parametrize(
+    ("convert", "source", "error"),
+    [
+        (tde.from_dlpack, Copying(np.arange(2)), BufferError),
+        (tde.asarray, Copying(np.arange(2)), BufferError),
+        (tde.asarray, Caching(), ValueError),
+    ],
+)
+def test_copy_false_reaches_the_producer(convert, source, error):
+    assert convert(source).tolist() == [0, 1]
+    with pytest.raises(error, match="cannot be shared"):
+        convert(source, copy=False)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        Legacy,
+        lambda a: type("NoCopy", (Only,), {"__dlpack__": lambda self, max_version: a.__dlpack__()})(a),
+        lambda a: type("OldArray", (), {"__array__": lambda self: a})(),
+    ],
+    ids=["legacy", "versioned", "__array__"],
+)
+def test_a_producer_that_has_no_copy_keyword_is_still_shared(wrap):
+    values = np.arange(2)
+    assert tde.asarray(wrap(values), copy=False).data_ptr() == values.ctypes.data
+
+
+@pytest.mark.parametrize("convert", [tde.from_dlpack, tde.asarray])
+def test_copy_true_is_sent_only_after_the_plain_export_is_declined(convert):
+    packed_field = np.ones(2, "u1,f4")["f1"]
+    with pytest.raises(BufferError):
+        convert(Only(packed_field))
+    assert convert(Only(packed_field), copy=True).tolist() == [1, 1]
+    convert(willing := Producer(), copy=True)
+    assert [call.get("copy") for call in willing.calls] == [None]
+
+
+def test_a_device_type_may_be_a_plain_enum():
+    device = enum.Enum("Device", {"CPU": CPU}).CPU, 0
+    source = type("Source", (Only,), {"__dlpack_device__": lambda self: device})(np.arange(6))
+    assert tde.from_dlpack(source).tolist() == VALUES

@@ -350,14 +350,23 @@ def test_array_method_must_give_an_array(result):
 
 
 def test_protocols_are_tried_in_order():
-    arrays = [np.array([rank]) for rank in range(4)]
+    # Their ends agree with the items, or else the items would be read.
+    arrays = [np.array([9, rank, 9]) for rank in range(4)]
     offers = [
         {"__dlpack__": lambda self, **k: arrays[0].__dlpack__(**k), "__dlpack_device__": lambda self: (1, 0)},
         {"__array_interface__": arrays[1].__array_interface__},
         {"__arrow_c_array__": lambda self, requested_schema=None: pa.array(arrays[2]).__arrow_c_array__()},
         {"__array__": lambda self, dtype=None, copy=None: arrays[3]},
-        {"__len__": lambda self: 1, "__getitem__": lambda self, index: [4][index]},
+        {"__len__": lambda self: 3, "__getitem__": lambda self, index: [9, 4, 9][index]},
     ]
     for rank in range(len(offers)):
         offered = {name: value for offer in offers[rank:] for name, value in offer.items()}
-        assert tde.asarray(type("Source", (), offered)()).tolist() == [rank]
+        assert tde.asarray(type("Source", (), offered)()).tolist() == [9, rank, 9]
+
+
+@pytest.mark.parametrize(
+    "typestr", ["f4", "=f4", "f", "float32", "B", "uint8", "<i8", "q", "?", "bool", "complex64", "e"]
+)
+def test_a_typestr_is_read_as_numpy_reads_it(typestr):
+    data = np.ones(2, typestr)
+    assert contents(tde.tensor(HasInterface(data, typestr=typestr))) == contents(torch.from_numpy(data))

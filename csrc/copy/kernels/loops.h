@@ -32,13 +32,21 @@ template <class T>
 constexpr bool is_common =
     std::is_integral_v<T> || is_hub<T> || is_one_of<T, c10::Half, c10::BFloat16>;
 
+/// Whether a float beyond int32 converts to one whose low byte is 0. Other processors saturate.
+#ifdef __x86_64__
+constexpr bool kOverflowEndsInZero = true;
+#else
+constexpr bool kOverflowEndsInZero = false;
+#endif
+
 template <class To, class From>
 void cast(std::byte* to, const std::byte* from, int64_t count) {
 #pragma GCC unroll 2
   for (int64_t i = 0; i < count; ++i) {
     if constexpr (std::is_same_v<From, bool>) {
       store(to + i * sizeof(To), c10::convert<To>(from[i] != std::byte{0}));
-    } else if constexpr (std::is_same_v<From, float> && std::is_same_v<To, uint8_t>) {
+    } else if constexpr (kOverflowEndsInZero && std::is_same_v<From, float> &&
+                         std::is_same_v<To, uint8_t>) {
       // c10 goes through int64, which has no vector instruction. A float beyond int32 is a
       // multiple of 256, so nothing is lost.
       store(to + i, static_cast<To>(c10::convert<int32_t>(load<From>(from + i * sizeof(From)))));
