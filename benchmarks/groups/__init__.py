@@ -2,7 +2,7 @@
 
 from types import ModuleType
 
-from groups import constructors, copies, integration, jobs, kernels, libraries, memory, scaling
+from groups import constructors, copies, integration, jobs, kernels, libraries, mapped, memory, scaling
 
 GROUPS: dict[str, ModuleType] = {
     "constructors": constructors,
@@ -10,6 +10,7 @@ GROUPS: dict[str, ModuleType] = {
     "libraries": libraries,
     "jobs": jobs,
     "integration": integration,
+    "mapped": mapped,
     "memory": memory,
     "kernels": kernels,
     "scaling": scaling,

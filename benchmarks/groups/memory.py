@@ -59,19 +59,40 @@ def convert(source: torch.Tensor) -> Any:
     return np.from_dlpack(source.to(torch.int32, memory_format=torch.contiguous_format))
 
 
-def share_memory_map(work: str) -> Row:
+def use_memory_map(use: Route, peer: str, work: str) -> Row:
     with tempfile.NamedTemporaryFile() as file:
         file.truncate(4_000_000_000)
-        mapped = np.memmap(file.name, np.float32, "r")
-        ours, tensor = growth(tde.as_tensor, mapped)
-        theirs, expected = growth(torch.from_numpy, mapped)
-        met = ours < 1_000_000 and tensor.data_ptr() == expected.data_ptr()
-    peer = "torch.from_numpy(x)"
+        mapped = np.memmap(file.name, np.float32, "r").reshape(-1, 1000)
+        ours, result = growth(lambda x: use(tde.as_tensor(x)), mapped)
+        theirs, expected = growth(lambda x: use(torch.from_numpy(x)), mapped)
+        met = ours < 1_000_000 and result.shape == expected.shape
+    return Row(work, peer, ours, theirs, None, "under 1 MB", "yes" if met else "no", unit="bytes")
+
+
+def write_one_row(work: str) -> Row:
+    def write(tensor: torch.Tensor) -> torch.Tensor:
+        tensor[5] = 1
+        return tensor
+
+    with tempfile.NamedTemporaryFile() as file:
+        file.truncate(4_000_000_000)
+        read_only = np.memmap(file.name, np.float32, "r").reshape(-1, 1000)
+        private = np.memmap(file.name, np.float32, "c").reshape(-1, 1000)
+        ours, _result = growth(lambda x: write(tde.as_tensor(x)), read_only)
+        theirs, _expected = growth(lambda x: write(torch.from_numpy(x)), private)
+    peer, met = 'the same, on a map of mode "c"', ours < 1_000_000
     return Row(work, peer, ours, theirs, None, "under 1 MB", "yes" if met else "no", unit="bytes")
 
 
 def benchmarks() -> Iterator[Probe]:
-    yield Probe("Sharing a read-only 4 GB memory map", share_memory_map)
+    yield Probe(
+        "Sharing a read-only 4 GB memory map", partial(use_memory_map, lambda t: t, "torch.from_numpy(x)")
+    )
+    yield Probe(
+        "t[:32].numpy() on a read-only 4 GB memory map",
+        partial(use_memory_map, lambda t: t[:32].numpy(), "torch.from_numpy(x)[:32].numpy()"),
+    )
+    yield Probe("Writing one row of a read-only 4 GB memory map", write_one_row)
     yield Probe(
         "copy_into: 1 GB of transposed int64 as int32",
         partial(

@@ -4,6 +4,7 @@
 #include <ATen/ops/empty.h>
 #include <c10/core/DefaultDtype.h>
 
+#include "assemble/alias.h"
 #include "assemble/dense.h"
 #include "core/read_only.h"
 #include "core/to_tensor.h"
@@ -93,33 +94,6 @@ at::Tensor tensor_from_tensor(Constructor constructor, py::handle data, const Re
     return result.is_leaf() ? result.set_requires_grad(false) : result.detach();
   }
   return result;
-}
-
-/// The same memory as DLPack would give it: with its own version counter and inference status, and
-/// with none of the storage around it.
-at::Tensor unrelated_alias(const at::Tensor& tensor) {
-  if (!tensor.has_storage() || tensor.is_nested() || tensor._is_zerotensor()) {
-    return tensor;
-  }
-  require_storage(tensor);
-  at::Tensor alias = at::empty({0}, tensor.options());
-  c10::TensorImpl& impl = *alias.unsafeGetTensorImpl();
-  const size_t bytes =
-      at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize());
-  // Only the host's and CUDA's pointers are sure to be addresses.
-  if (bytes == tensor.storage().nbytes() || is_unprotected(tensor) ||
-      !(tensor.is_cpu() || tensor.is_cuda())) {
-    impl.set_storage_keep_dtype(tensor.storage());
-    impl.set_sizes_and_strides(tensor.sizes(), tensor.strides(), tensor.storage_offset());
-  } else {
-    c10::DataPtr part(
-        tensor.mutable_data_ptr(), new c10::Storage(tensor.storage()),
-        [](void* whole) { delete static_cast<c10::Storage*>(whole); }, tensor.device());
-    impl.set_storage_keep_dtype({c10::Storage::use_byte_size_t(), bytes, std::move(part)});
-    impl.set_sizes_and_strides(tensor.sizes(), tensor.strides());
-  }
-  alias._set_neg(tensor.is_neg());
-  return alias;
 }
 
 at::Tensor from_dlpack(py::handle data, const Traits& traits, const Request& request) {

@@ -39,6 +39,9 @@ struct ArrayView : Block {
   DLDevice device{kDLCPU, 0};  ///< Pinned memory is kDLCPU, and managed memory kDLCUDA.
   uint64_t handle_offset = 0;  ///< Where `data` is a Metal or OpenCL handle and not an address.
   bool read_only = false;
+  /// Whether it is known that the memory's owner does not change it either. A tensor that stops
+  /// sharing such memory has nothing to miss.
+  bool frozen = false;
   Provenance provenance = Provenance::Own;
   std::optional<DLPackVersion> dlpack_version;
   /// Set if the values lie in several chunks or columns, to be read through Parts. Then `data` is

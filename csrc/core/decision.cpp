@@ -1,13 +1,14 @@
 #include "core/decision.h"
 
 #include <c10/core/impl/VirtualGuardImpl.h>
+#include <c10/util/accumulate.h>
 
 namespace tde {
 namespace {
 
-/// Reading a mutable pointer (.numpy(), .data_ptr()) triggers the copy too, of the whole storage.
-/// Above this size that surprise costs more than the protection is worth.
-constexpr int64_t kLargestProtected = int64_t{1} << 30;
+/// Without a materializer, protecting memory that is not a file's means copying it at once. Above
+/// this size that costs more than the protection is worth.
+constexpr int64_t kLargestCopiedAtOnce = int64_t{1} << 30;
 
 /// Whether a tensor on `actual` satisfies a request for `wanted`, which may have no index.
 bool satisfies(c10::Device actual, c10::Device wanted) {
@@ -50,6 +51,34 @@ const char* obstacle_to_sharing(const Candidate& source, const Request& request)
   return request.pin_memory ? "pinned memory was asked for" : nullptr;
 }
 
+/// Whether copying the whole span on the first write would waste far more than the values take.
+bool is_thinly_spread(const Block& block, int64_t span) {
+  constexpr int64_t kSmallestSpan = int64_t{1} << 20;
+  constexpr int64_t kSpanPerValue = 16;
+  return span >= kSmallestSpan &&
+         span / kSpanPerValue >= c10::multiply_integers(block.shape) * size_of(block.element.type);
+}
+
+/// How to keep writes from read-only host memory. The usual answer asks nothing of the kernel, so
+/// that a row of a mapped file converts as fast as any array.
+Decision protect(const Block& block) {
+  const int64_t span = span_of(block).size();
+  const bool is_thin = is_thinly_spread(block, span);
+  if (compat::kHasMaterializer && !is_thin) {
+    return {Action::ShareUntilWritten};
+  }
+  if (auto mapping = PrivateMapping::of(block.data, span, /*must_follow=*/true)) {
+    return {Action::ShareMapped, nullptr, std::move(mapping)};
+  }
+  if (is_thin) {
+    return {Action::Copy, "it is read-only, and its values are spread thinly over a large span"};
+  }
+  if (span > kLargestCopiedAtOnce) {
+    return {Action::ShareUnprotected};
+  }
+  return {Action::Copy, "it is read-only, and copying on the first write needs torch 2.13"};
+}
+
 Decision cheapest_way(const Candidate& source, const Request& request) {
   const char* obstacle = obstacle_to_sharing(source, request);
   const bool is_private = source.provenance == Provenance::Private;
@@ -65,17 +94,13 @@ Decision cheapest_way(const Candidate& source, const Request& request) {
   if (is_private || (source.provenance == Provenance::Copied && !source.read_only)) {
     return {Action::Share, "its library hands out a copy"};
   }
-  if (!source.read_only || !source.device.is_cpu() || source.block->empty()) {
+  if (!source.read_only || source.block->empty()) {
     return {Action::Share};
   }
-  if (request.copy == CopyMode::Never || request.shares_read_only ||
-      span_of(*source.block).size() > kLargestProtected) {
+  if (request.copy == CopyMode::Never || request.shares_read_only || !source.device.is_cpu()) {
     return {Action::ShareUnprotected};
   }
-  if (compat::kHasMaterializer) {
-    return {Action::ShareUntilWritten};
-  }
-  return {Action::Copy, "it is read-only, and copying on the first write needs torch 2.13"};
+  return protect(*source.block);
 }
 
 }  // namespace

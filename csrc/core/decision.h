@@ -6,6 +6,7 @@
 
 #include "core/array_view.h"
 #include "core/placement.h"
+#include "core/private_mapping.h"
 #include "core/rules.h"
 
 namespace tde {
@@ -48,8 +49,11 @@ Candidate candidate_of(const ArrayView& view);
 
 enum class Action : uint8_t {
   Share,
-  ShareUntilWritten,  ///< The source is read-only, so the first write moves the tensor to a copy.
-  /// The source is read-only, but a copy is ruled out by the caller or by its size.
+  /// The source is read-only, so the first write moves the tensor to a private mapping of its file,
+  /// or failing that to a copy.
+  ShareUntilWritten,
+  ShareMapped,  ///< The source is a read-only file, and writes go to the Decision's `mapping`.
+  /// The source is read-only, but the caller, its device or its size rules out any protection.
   ShareUnprotected,
   Adopt,  ///< The memory is private, and already just what a copy would be.
   Copy,
@@ -59,6 +63,8 @@ enum class Action : uint8_t {
 struct Decision {
   Action action;
   const char* copy_reason = nullptr;  ///< Null if the result will see the source's own memory.
+  /// For ShareMapped. Only making a mapping shows whether one can be made.
+  std::unique_ptr<PrivateMapping> mapping{};
 };
 
 Decision decide(const Candidate& source, const Request& request);

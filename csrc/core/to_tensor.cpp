@@ -97,6 +97,28 @@ at::Tensor copy_from_host(ArrayView&& view, const Request& request) {
   return placement.deliver(std::move(result));
 }
 
+/// What can be done to the array itself, for a caller whose conversion is inside a library.
+const char* remedy_in_source(const ArrayView& view) {
+  if (view.protocol != Protocol::NumPy || layout_obstacle(view) == nullptr) {
+    return "";
+  }
+  return view.element.encoding == Encoding::Swapped
+             ? ", or pass array.astype(array.dtype.newbyteorder('=')), as .copy() keeps the order"
+             : ", or pass array.copy()";
+}
+
+void warn_unprotected(const ArrayView& view, const Request& request) {
+  if (request.shares_read_only && view.protocol == Protocol::DLPack) {
+    return;  // torch shares these without a word.
+  }
+  // It opens as torch's warning does, so that the same filters apply.
+  TORCH_WARN_ONCE(
+      "The given ", view.protocol == Protocol::NumPy ? "NumPy array" : "buffer",
+      " is not writable, and PyTorch does not support non-writable tensors. This one shares its "
+      "memory with no protection: writing to the tensor changes the array or crashes the process. "
+      "For a tensor that is safe to write, use tensor(). This warning is shown once.");
+}
+
 }  // namespace
 
 at::Tensor share(ArrayView&& view) {
@@ -114,12 +136,13 @@ at::Tensor device_tensor(ArrayView&& view) {
 }
 
 at::Tensor to_tensor(ArrayView&& view, const Request& request) {
-  const Decision decision = decide(candidate_of(view), request);
+  Decision decision = decide(candidate_of(view), request);
   at::Tensor tensor;
   switch (decision.action) {
     case Action::Refuse:
       fail(PyExc_ValueError, "cannot share this array's memory: ", decision.copy_reason,
-           "; use as_tensor, which copies when it must");
+           ", so a tensor can't alias it; use as_tensor, which copies when it must",
+           remedy_in_source(view));
     case Action::Copy:
       return view.on_host() ? copy_from_host(std::move(view), request)
                             : copy_from_device(std::move(view), request);
@@ -133,15 +156,14 @@ at::Tensor to_tensor(ArrayView&& view, const Request& request) {
       break;
     case Action::ShareUntilWritten:
       tensor = borrow(view);
-      copy_on_first_write(tensor, std::move(view.owner));
+      copy_on_first_write(tensor, std::move(view.owner), view.frozen);
+      break;
+    case Action::ShareMapped:
+      tensor = borrow(view);
+      write_to_mapping(tensor, std::move(view.owner), std::move(decision.mapping));
       break;
     case Action::ShareUnprotected:
-      // It opens as torch's warning does, so that the same filters apply.
-      TORCH_WARN_ONCE(
-          "The given ", view.protocol == Protocol::NumPy ? "NumPy array" : "buffer",
-          " is not writable, and the tensor shares its memory with no protection: writing "
-          "to the tensor changes the array or crashes the process. For a tensor that is safe to "
-          "write, use tensor(). This warning is shown once.");
+      warn_unprotected(view, request);
       tensor = borrow(view);
       mark_unprotected(tensor, std::move(view.owner));
       break;

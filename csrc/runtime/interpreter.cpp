@@ -3,6 +3,9 @@
 #include <c10/util/ScopeExit.h>
 #include <unistd.h>
 
+#include <new>
+#include <typeinfo>
+
 namespace tde {
 namespace {
 
@@ -17,6 +20,27 @@ template <class Take>
   });
   take();
   sleep.release();
+}
+
+struct PostponedRelease {
+  void* context;
+  void (*deleter)(void*);
+  PostponedRelease* next;
+};
+
+/// It has no destructor, because tensors are still freed while a thread's locals are destroyed.
+struct Releases {
+  int depth = 0;
+  PostponedRelease* postponed = nullptr;
+};
+
+/// Runs between two bytecodes of the main thread, where an exception would hit unrelated code.
+int give_pending_warning(void* text) {
+  const std::unique_ptr<std::string> message(static_cast<std::string*>(text));
+  if (PyErr_WarnEx(PyExc_UserWarning, message->c_str(), 1) != 0) {
+    PyErr_WriteUnraisable(nullptr);
+  }
+  return 0;
 }
 
 }  // namespace
@@ -85,6 +109,41 @@ void release_under_gil(c10::function_ref<void()> release) noexcept {
     release();
   }
   PyGILState_Release(state);
+}
+
+void release_in_turn(void* context, void (*deleter)(void*)) noexcept {
+  constexpr int kMostNested = 8;
+  thread_local Releases of_this_thread;
+  Releases& releases = of_this_thread;
+  if (releases.depth >= kMostNested) {
+    if (auto* later = new (std::nothrow) PostponedRelease{context, deleter, releases.postponed}) {
+      releases.postponed = later;
+      return;
+    }
+  }
+  ++releases.depth;
+  deleter(context);
+  while (releases.postponed != nullptr) {
+    const std::unique_ptr<PostponedRelease> next(releases.postponed);
+    releases.postponed = next->next;
+    next->deleter(next->context);
+  }
+  --releases.depth;
+}
+
+void warn_from_any_thread(const std::string& message) {
+  // Inside one of torch's Python functions, a handler keeps the warning until that returns.
+  // Elsewhere, as in a compiled kernel, the base handler would print it past Python's filters.
+  const c10::WarningHandler& handler = *c10::WarningUtils::get_warning_handler();
+  if (typeid(handler) == typeid(c10::WarningHandler) && Py_IsInitialized() != 0 &&
+      !compat::interpreter_is_finalizing()) {
+    auto* pending = new std::string(message);
+    if (Py_AddPendingCall(give_pending_warning, pending) == 0) {
+      return;
+    }
+    delete pending;
+  }
+  TORCH_WARN(message);
 }
 
 }  // namespace tde

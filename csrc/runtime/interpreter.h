@@ -90,6 +90,15 @@ void without_gil(c10::function_ref<void()> stretch);
 /// is shutting down it does nothing, and the memory is left to the operating system.
 void release_under_gil(c10::function_ref<void()> release) noexcept;
 
+/// Calls `deleter(context)`: at once, or, if many such calls are already nested on this thread, as
+/// soon as the innermost returns. Memory can be handed back and forth any number of times, each
+/// holder keeping the one before, and freeing that chain by recursion would overflow the stack.
+void release_in_turn(void* context, void (*deleter)(void*)) noexcept;
+
+/// Gives a UserWarning from code that may or may not hold the GIL. It runs no Python code itself,
+/// and does not throw when warnings are errors.
+void warn_from_any_thread(const std::string& message);
+
 /// Keeps a source's memory alive. It may be destroyed on any thread, at any time.
 class Owner {
  public:
@@ -97,14 +106,9 @@ class Owner {
 
   Owner() = default;
   Owner(void* context, Deleter deleter) : held_(context, deleter) {}
-  explicit Owner(py::object object)
-      : held_(object.release().ptr(), [](void* held) {
-          release_under_gil([&] { Py_DECREF(static_cast<PyObject*>(held)); });
-        }) {}
+  explicit Owner(py::object object) : held_(object.release().ptr(), release<PyObject>) {}
   template <class T>
-  explicit Owner(std::unique_ptr<T> object)
-      : held_(object.release(),
-              [](void* held) { release_under_gil([&] { delete static_cast<T*>(held); }); }) {}
+  explicit Owner(std::unique_ptr<T> object) : held_(object.release(), release<T>) {}
 
   /// A pointer for a storage, which keeps the memory alive from then on.
   c10::DataPtr into_data_ptr(void* data, c10::Device device) && {
@@ -113,6 +117,19 @@ class Owner {
   }
 
  private:
+  template <class T>
+  static void release(void* context) {
+    release_in_turn(context, [](void* held) {
+      release_under_gil([held] {
+        if constexpr (std::is_same_v<T, PyObject>) {
+          Py_DECREF(static_cast<PyObject*>(held));
+        } else {
+          delete static_cast<T*>(held);
+        }
+      });
+    });
+  }
+
   std::unique_ptr<void, Deleter> held_{nullptr, nullptr};
 };
 

@@ -4,6 +4,7 @@
 
 #include "core/element_types.h"
 #include "runtime/torch_python.h"
+#include "sources/numpy.h"
 
 namespace tde {
 namespace {
@@ -60,6 +61,7 @@ const Py_buffer* acquire(py::handle object, int flags, ArrayView& view) {
   view.protocol = Protocol::Buffer;
   view.data = static_cast<std::byte*>(buffer->buf);
   view.read_only = buffer->readonly != 0;
+  view.frozen = view.read_only && is_frozen(object);
   return buffer;
 }
 

@@ -49,6 +49,7 @@ ArrayView view_of(const ManagedTensor& managed) {
   if (!view.dlpack_version) {  // A legacy capsule has no READ_ONLY flag.
     const auto& legacy = reinterpret_cast<const DLManagedTensor&>(managed.tensor());
     view.read_only = library_of_function(reinterpret_cast<void*>(legacy.deleter)).immutable;
+    view.frozen = view.read_only;
   }
   return view;
 }

@@ -81,6 +81,43 @@ const char* advice_for(char kind) {
 
 }  // namespace
 
+bool is_frozen(py::handle exporter) {
+  // NumPy may not be loaded, so its class is recognised by name.
+  const auto is_a = [](PyObject* object, std::string_view name) {
+    PyTypeObject* type = Py_TYPE(object);
+    while (type->tp_base != nullptr && type->tp_base != &PyBaseObject_Type) {
+      type = type->tp_base;
+    }
+    return type->tp_name == name;
+  };
+  for (PyObject* object = exporter.ptr(); object != nullptr;) {
+    if (is_a(object, "numpy.ndarray")) {
+      const NdArray& fields = fields_of(object);
+      if ((fields.flags & kWritable) != 0 || fields.viewed == nullptr) {
+        return (fields.flags & (kWritable | kOwnsData)) == kOwnsData;
+      }
+      object = fields.viewed;
+    } else if (PyMemoryView_Check(object) ||
+               Py_TYPE(object)->tp_name == std::string_view("mmap.mmap")) {
+      // Neither class runs Python code here. Each refuses once it has been closed.
+      Py_buffer buffer;
+      if (PyObject_GetBuffer(object, &buffer, PyBUF_FULL_RO) != 0) {
+        PyErr_Clear();
+        return false;
+      }
+      const bool read_only = buffer.readonly != 0;
+      PyBuffer_Release(&buffer);
+      if (!read_only || !PyMemoryView_Check(object)) {
+        return read_only;
+      }
+      object = PyMemoryView_GET_BASE(object);
+    } else {
+      return PyBytes_Check(object);
+    }
+  }
+  return false;
+}
+
 bool view_ndarray(py::handle array, ArrayView& view) {
   const NdArray& fields = fields_of(array);
   const std::optional<ScalarType> type = type_of(*fields.descriptor);
@@ -95,6 +132,7 @@ bool view_ndarray(py::handle array, ArrayView& view) {
   }
   view.element = {*type, encoding_of_order(fields.descriptor->byte_order, *type)};
   view.read_only = (fields.flags & kWritable) == 0;
+  view.frozen = view.read_only && is_frozen(array);
   view.owner = Owner(hold(array));
   validate(view, view.protocol);
   return true;

@@ -36,4 +36,8 @@ inline std::byte* numpy_scalar_data(py::handle scalar) {
 
 ArrayView view_numpy_scalar(py::handle scalar, ScalarType type);
 
+/// Whether an ndarray or a buffer, and everything that it is a view of, is known to be read-only.
+/// It runs no Python code.
+bool is_frozen(py::handle exporter);
+
 }  // namespace tde

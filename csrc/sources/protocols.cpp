@@ -15,6 +15,9 @@ namespace {
 void protect_if_immutable(std::optional<ArrayView>& view, const Traits& traits) {
   if (view && traits.library->immutable) {
     view->read_only = true;
+    // An ndarray speaks for itself: pandas writes to the arrays that it hands out as read-only.
+    view->frozen =
+        view->frozen || view->protocol == Protocol::DLPack || view->protocol == Protocol::Buffer;
   }
 }
 
@@ -24,6 +27,7 @@ std::optional<ArrayView> read_arrow_matrix(py::handle object, Offer offer, Refus
       read ? to_matrix(std::move(*read), Protocol::Arrow, refusal) : std::nullopt;
   if (view) {
     view->read_only = true;  // The Arrow interface says so of all data.
+    view->frozen = true;
   }
   return view;
 }

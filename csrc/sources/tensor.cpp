@@ -27,6 +27,9 @@ void require_storage(const at::Tensor& tensor) {
 
 ArrayView view_tensor(const at::Tensor& tensor, bool for_writing) {
   require_storage(tensor);
+  if (for_writing) {
+    prepare_to_write(tensor);
+  }
   ArrayView view;
   static_cast<Block&>(view) = block_of(tensor, for_writing);
   view.read_only = is_unprotected(tensor);

@@ -1,5 +1,6 @@
 """Read-only sources are shared until the first write, and no write ever reaches them."""
 
+import contextlib
 import copy
 import io
 import mmap
@@ -206,19 +207,38 @@ def test_the_source_outlives_the_copy_and_dies_with_the_storage():
 )
 def test_asking_for_no_copy_shares_outright_and_warns(convert):
     source = read_only_map()
-    with pytest.warns(UserWarning, match="not writable"):
+    with pytest.warns(UserWarning, match="not writable.*non-writable tensors"):
         result = convert(source)
     assert result.data_ptr() == source.ctypes.data
 
 
-def test_a_4_gb_map_is_shared_outright_and_untouched():
+def test_4_gb_that_is_not_a_file_is_shared_untouched():
     pages = mmap.mmap(-1, 4 << 30, mmap.MAP_PRIVATE, prot=0)  # Any access would kill the process.
     source = read_only(np.frombuffer(pages, "f4"))
     for wrapped in [source, Only(source)]:
-        with pytest.warns(UserWarning, match="not writable"):
+        unprotected = torch.__version__ < "2.13"
+        with pytest.warns(UserWarning, match="not writable") if unprotected else contextlib.nullcontext():
             result = tde.as_tensor(wrapped)
-        facts = (result.numel(), result.data_ptr())
+        facts = (result.numel(), address_of(result))
         assert facts == (1 << 30, source.ctypes.data)
+
+
+def test_values_spread_thinly_are_copied_at_once():
+    source = read_only(np.arange(400_000).reshape(400, 1000))[:, 1]
+    result = tde.as_tensor(source)
+    assert "thinly" in tde.describe(source).copy_reason
+    assert (result.tolist(), result.untyped_storage().nbytes()) == (source.tolist(), source.nbytes)
+    with pytest.warns(UserWarning, match="not writable"):
+        assert tde.asarray(source, copy=False).data_ptr() == source.ctypes.data
+
+
+@pytest.mark.parametrize("convert", [tde.from_numpy, lambda a: tde.asarray(a, copy=False)])
+@pytest.mark.parametrize(
+    ("source", "remedy"), [(values()[::-1], r"array\.copy\(\)"), (values().astype(">f4"), "newbyteorder")]
+)
+def test_a_refusal_to_share_says_what_to_pass(convert, source, remedy):
+    with pytest.raises(ValueError, match=f"can't alias.*as_tensor.*{remedy}"):
+        convert(source)
 
 
 @pytest.mark.parametrize("construct", [tde.as_tensor, tde.asarray])
@@ -229,3 +249,15 @@ def test_write_never_reaches_an_arrow_buffer_that_calls_itself_mutable(construct
     construct(tensor).zero_()
     assert column.to_pylist() == [1, 2]
     assert tensor.to_numpy().tolist() == [1, 1]
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_device_memory_is_shared_and_marked():
+    source = torch.ones(2, device="cuda")
+    with pytest.warns(UserWarning, match="non-writable tensors"):
+        result = tde.from_dlpack(tde.export(source, read_only=True))
+    assert result.data_ptr() == source.data_ptr()
+    assert tde.describe(result).read_only and "read_only=True" in repr(tde.export(result))
+    with pytest.raises(ValueError, match="read-only"):
+        tde.copy_into(result, [0, 0])
