@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Final
 
 import torch
 from torch.types import Device
@@ -35,6 +35,9 @@ def export(
 def is_device_type(tensor: torch.Tensor, name: str) -> bool: ...
 
 class _Export:
+    shape: Final[tuple[int, ...]]
+    dtype: Final[torch.dtype]
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any: ...
     def __dlpack__(
         self,
         *,

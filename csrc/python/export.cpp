@@ -77,7 +77,7 @@ ManagedTensor describe_host_tensor(const at::Tensor& tensor, bool versioned, boo
   const auto deleter = [](void* held) {
     // The last reference to a storage may be its Python object's.
     if (Py_IsInitialized() != 0) {
-      delete static_cast<Context*>(held);
+      release_in_turn(held, [](void* unused) { delete static_cast<Context*>(unused); });
     }
   };
   return versioned ? ManagedTensor::versioned(described, context, deleter)
@@ -143,6 +143,27 @@ class Export {
     return into_capsule(std::move(managed));
   }
 
+  /// NumPy's __array__. A capsule keeps the memory alive, and Python builds the array over it.
+  [[nodiscard]] py::object array(const py::object& dtype, std::optional<bool> copy) const {
+    static Imported to_ndarray("torch_dlpack_ext._export", "to_ndarray");
+    if (!tensor_.is_cpu() && copy == false) {
+      fail(PyExc_ValueError, "cannot give NumPy a tensor on ", tensor_.device(), " without a copy");
+    }
+    // A change of dtype is a copy already, and NumPy makes that one.
+    const bool copies = !tensor_.is_cpu() || (copy == true && dtype.is_none());
+    const py::object holder = capsule(py::none(), Pair{1, 0}, Pair{kDLCPU, 0}, copies);
+    const DLTensor& given = static_cast<DLManagedTensorVersioned*>(
+                                PyCapsule_GetPointer(holder.ptr(), kVersionedCapsule))
+                                ->dl_tensor;
+    return to_ndarray.get()(holder, reinterpret_cast<uintptr_t>(given.data), shape(),
+                            std::vector<int64_t>(given.strides, given.strides + given.ndim), type(),
+                            py::arg("read_only") = read_only_ && !copies, py::arg("dtype") = dtype,
+                            py::arg("copy") = copies ? std::nullopt : copy);
+  }
+
+  [[nodiscard]] py::tuple shape() const { return {py::cast(tensor_.sizes().vec())}; }
+  [[nodiscard]] py::object type() const { return wrap_dtype(tensor_.scalar_type()); }
+
   [[nodiscard]] std::string text() const {
     return c10::str("Export(shape=", tuple_text(tensor_.sizes()),
                     ", dtype=", dtype_name(tensor_.scalar_type()), ", device='", tensor_.device(),
@@ -180,6 +201,19 @@ const char* export_obstacle(const at::Tensor& tensor) {
   return nullptr;
 }
 
+/// Whether it is torch's wrapper that marks a tensor read-only for DLPack. Older versions have
+/// none.
+bool is_read_only_wrapper(py::handle tensor) {
+  static Imported dlpack("torch.utils", "dlpack");
+  static PyObject* const name = intern("ReadOnlyTensorWrapper");
+  if (is_exact_tensor(tensor)) {
+    return false;
+  }
+  const py::object wrapper = optional_attribute(dlpack.get(), name);
+  return wrapper &&
+         PyObject_TypeCheck(tensor.ptr(), reinterpret_cast<PyTypeObject*>(wrapper.ptr())) != 0;
+}
+
 py::object export_tensor(py::handle object, py::handle dtype,
                          const std::optional<std::vector<int64_t>>& order, bool read_only,
                          std::optional<bool> copy) {
@@ -195,6 +229,10 @@ py::object export_tensor(py::handle object, py::handle dtype,
   if (tensor.layout() != c10::kStrided || tensor.is_nested() || tensor.is_quantized() ||
       tensor.is_meta()) {
     fail(PyExc_BufferError, "DLPack cannot describe a sparse, nested, quantized or meta tensor");
+  }
+  if (is_read_only_wrapper(object)) {
+    // The wrapper refuses every torch function, so the tensor inside it is exported.
+    return export_tensor(wrap_tensor(tensor.detach()), dtype, order, /*read_only=*/true, copy);
   }
   const std::optional<ScalarType> type =
       dtype.is_none() ? tensor.scalar_type() : unpack_dtype(dtype);
@@ -251,6 +289,16 @@ void bind_export(py::module_& module) {
           "A capsule, as the array API standard defines it.")
       .def("__dlpack_device__", &Export::device,
            "__dlpack_device__(self)\n--\n\nThe DLPack device type and index.")
+      .def(
+          "__array__",
+          [](const Export& self, const py::object& dtype, std::optional<bool> copy) {
+            return enter_from_pybind([&] { return self.array(dtype, copy); });
+          },
+          py::arg("dtype") = py::none(), py::arg("copy") = py::none(),
+          "__array__(self, dtype=None, copy=None)\n--\n\n"
+          "The values as an ndarray, which shares host memory.")
+      .def_property_readonly("shape", &Export::shape, "The extents, as a tuple.")
+      .def_property_readonly("dtype", &Export::type, "The torch.dtype that consumers get.")
       .def("__repr__", &Export::text);
   module.def(
       "export",
