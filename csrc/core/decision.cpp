@@ -51,23 +51,24 @@ const char* obstacle_to_sharing(const Candidate& source, const Request& request)
   return request.pin_memory ? "pinned memory was asked for" : nullptr;
 }
 
-/// Whether copying the whole span on the first write would waste far more than the values take.
-bool is_thinly_spread(const Block& block, int64_t span) {
+/// Whether copying the whole span on the first write would take far more than the values do.
+bool is_thinly_spread(int64_t values, int64_t span) {
   constexpr int64_t kSmallestSpan = int64_t{1} << 20;
   constexpr int64_t kSpanPerValue = 16;
-  return span >= kSmallestSpan &&
-         span / kSpanPerValue >= c10::multiply_integers(block.shape) * size_of(block.element.type);
+  return span >= kSmallestSpan && span / kSpanPerValue >= values;
 }
 
 /// How to keep writes from read-only host memory. The usual answer asks nothing of the kernel, so
 /// that a row of a mapped file converts as fast as any array.
 Decision protect(const Block& block) {
   const int64_t span = span_of(block).size();
-  const bool is_thin = is_thinly_spread(block, span);
+  const int64_t values = c10::multiply_integers(block.shape) * size_of(block.element.type);
+  const bool is_thin = is_thinly_spread(values, span);
   if (compat::kHasMaterializer && !is_thin) {
     return {Action::ShareUntilWritten};
   }
-  if (auto mapping = PrivateMapping::of(block.data, span, /*must_follow=*/true)) {
+  if (auto mapping =
+          PrivateMapping::of(block.data, span, /*copy_size=*/values, /*must_follow=*/true)) {
     return {Action::ShareMapped, nullptr, std::move(mapping)};
   }
   if (is_thin) {

@@ -25,11 +25,9 @@ constexpr int kMostMappings = 16'384;
 constexpr int kMostSmallMappings = 12'288;
 std::atomic<int> live_mappings = 0;
 
-bool is_worth_mapping(size_t size) {
-  if (size >= kCostlyCopy) {
-    return live_mappings < kMostMappings;
-  }
-  return size >= kSmallestMapped && live_mappings < kMostSmallMappings && finds_files_quickly();
+bool is_worth_mapping(size_t size, size_t copy_size) {
+  return size >= kSmallestMapped && (size >= kCostlyCopy || finds_files_quickly()) &&
+         live_mappings < (copy_size >= kCostlyCopy ? kMostMappings : kMostSmallMappings);
 }
 
 /// Null unless the descriptor turns out to be the wanted file. That is judged from the finished
@@ -109,8 +107,8 @@ PrivateMapping::~PrivateMapping() {
 }
 
 std::unique_ptr<PrivateMapping> PrivateMapping::of(const std::byte* source, size_t size,
-                                                   bool must_follow) {
-  if (!is_worth_mapping(size)) {
+                                                   size_t copy_size, bool must_follow) {
+  if (!is_worth_mapping(size, copy_size)) {
     return nullptr;
   }
   const size_t page = page_size();

@@ -14,9 +14,11 @@ constexpr size_t kCostlyCopy = 16'000'000;
 class PrivateMapping {
  public:
   /// Maps the same values as the `size` bytes at `source`. Null if they are not a file's, are so
-  /// few that a copy is cheaper, or cannot be mapped. With `must_follow`, null also where
-  /// follows_source() would be false. It needs no GIL, and keeps no descriptor open.
-  static std::unique_ptr<PrivateMapping> of(const std::byte* source, size_t size, bool must_follow);
+  /// few that a copy is cheaper, or cannot be mapped. `copy_size` is what the caller would copy
+  /// instead. With `must_follow`, null also where follows_source() would be false. It needs no GIL,
+  /// and keeps no descriptor open.
+  static std::unique_ptr<PrivateMapping> of(const std::byte* source, size_t size, size_t copy_size,
+                                            bool must_follow);
 
   PrivateMapping(const PrivateMapping&) = delete;
   PrivateMapping& operator=(const PrivateMapping&) = delete;

@@ -54,7 +54,7 @@ bool leave_source(c10::StorageImpl& storage) {
   const size_t size = storage.nbytes();
   if (!holder->mapping) {
     holder->mapping = PrivateMapping::of(static_cast<const std::byte*>(pointer.get()), size,
-                                         /*must_follow=*/false);
+                                         /*copy_size=*/size, /*must_follow=*/false);
   }
   if (!holder->mapping) {
     holder->copy = c10::GetCPUAllocator()->allocate(size);

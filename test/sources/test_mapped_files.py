@@ -197,10 +197,11 @@ def test_saving_is_silent_and_goes_on_following(path):
 
 def test_many_tensors_leave_mappings_for_the_rest_of_the_process(path):
     source = memmap(path)[:: COUNT - 1]
-    tensors = [tde.as_tensor(source) for _ in range(17_000)]
-    assert mappings_of(path) <= 16_385
+    tensors = [tde.as_tensor(source) for _ in range(13_000)]
+    assert mappings_of(path) <= 12_289
     assert "thinly" in tde.describe(source).copy_reason
     assert tensors[-1].add_(1).tolist() == [2, 1]
+    assert tde.as_tensor(memmap(path)).numpy()[0] == 1  # A copy of this one would warn.
     del tensors
     assert tde.describe(source).shares_memory
 
