@@ -16,6 +16,9 @@ namespace {
 void protect_if_immutable(std::optional<ArrayView>& view, const Traits& traits) {
   if (view && traits.library->immutable) {
     view->read_only = true;
+    // An ndarray speaks for itself: pandas writes to the arrays that it hands out as read-only.
+    view->frozen =
+        view->frozen || view->protocol == Protocol::DLPack || view->protocol == Protocol::Buffer;
   }
 }
 
@@ -72,6 +75,7 @@ Reading read_arrow_matrix(py::handle object, const Traits& traits, Offer offer, 
                         : Reading{to_matrix(std::move(*read), Protocol::Arrow)};
   if (reading.view) {
     reading.view->read_only = true;  // The Arrow interface says so of all data.
+    reading.view->frozen = true;
   }
   return reading;
 }
