@@ -89,8 +89,8 @@ def source_only() -> dict[str, Any]:
 
 
 setup(
-    packages=[PACKAGE],
-    package_data={PACKAGE: ["py.typed", "*.pyi"]},
+    packages=[PACKAGE, f"{PACKAGE}._check"],
+    package_data={PACKAGE: ["py.typed", "*.pyi", "_startup/*.py"]},
     include_package_data=False,
     **(native_build() if importlib.util.find_spec("torch") else source_only()),
 )

@@ -12,7 +12,7 @@ from ._describe import describe
 from ._device_aware import DeviceAwareTensor
 from ._device_types import device_type_of, register_device_type
 from ._include import get_include
-from ._install import install, uninstall
+from ._install import install, is_installed, uninstall
 
 __all__ = [
     "DeviceAwareTensor",
@@ -28,6 +28,7 @@ __all__ = [
     "get_include",
     "install",
     "is_device_type",
+    "is_installed",
     "register_device_type",
     "tensor",
     "uninstall",

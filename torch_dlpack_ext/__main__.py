@@ -9,16 +9,19 @@ import types
 from importlib.machinery import SourceFileLoader
 
 import torch_dlpack_ext
+from torch_dlpack_ext import _launch
 
 _USAGE = """\
-usage: python -m torch_dlpack_ext SCRIPT [ARGS ...]
-       python -m torch_dlpack_ext -m MODULE [ARGS ...]
+usage: python -m torch_dlpack_ext [OPTIONS] SCRIPT [ARGS ...]
+       python -m torch_dlpack_ext [OPTIONS] -m MODULE [ARGS ...]
 
-Run a program with torch's constructors routed through torch_dlpack_ext.
+Run a program, and the interpreters that it starts, with torch's constructors routed through torch_dlpack_ext.
 
 options:
-  -h, --help  show this message
-  --version   show the version, and the torch it was built for"""
+  --check           give the program torch's results, and report where ours differ and what each side cost
+  --read-only MODE  "protect" read-only sources from writes (the default), or "share" them as torch does
+  -h, --help        show this message
+  --version         show the version, and the torch it was built for"""
 
 
 def _fail(message: str) -> int:
@@ -51,21 +54,40 @@ def _run(arguments: list[str]) -> None:
 
 
 def _main(arguments: list[str]) -> int:
-    first = arguments[0] if arguments else ""
-    if first in ("-h", "--help"):
-        print(_USAGE)
-    elif first == "--version":
-        print(
-            f"torch_dlpack_ext {torch_dlpack_ext.__version__}, "
-            f"built for torch {torch_dlpack_ext._TORCH_VERSION}"
-        )
-    elif not arguments or arguments == ["-m"] or (first.startswith("-") and first != "-m"):
+    check, read_only = False, None
+    while arguments and arguments[0].startswith("-") and arguments[0] != "-m":
+        option, *arguments = arguments
+        if option in ("-h", "--help"):
+            print(_USAGE)
+            return 0
+        if option == "--version":
+            print(
+                f"torch_dlpack_ext {torch_dlpack_ext.__version__}, "
+                f"built for torch {torch_dlpack_ext._TORCH_VERSION}"
+            )
+            return 0
+        if option == "--check":
+            check = True
+        elif option == "--read-only" and arguments:
+            read_only, *arguments = arguments
+        elif option.startswith("--read-only="):
+            read_only = option.partition("=")[2]
+        else:
+            return _fail(_USAGE)
+
+    if read_only not in (None, "protect", "share"):
+        return _fail(f"torch_dlpack_ext: expected --read-only protect or share, but found {read_only!r}")
+    if arguments in ([], ["-m"]):
         return _fail(_USAGE)
-    elif first != "-m" and not os.path.exists(first):
-        return _fail(f"torch_dlpack_ext: can't open file {first!r}: no such file or directory")
-    else:
-        torch_dlpack_ext.install()
-        _run(arguments)
+    if arguments[0] != "-m" and not os.path.exists(arguments[0]):
+        return _fail(f"torch_dlpack_ext: can't open file {arguments[0]!r}: no such file or directory")
+    if check:
+        from torch_dlpack_ext._check.supervisor import supervise
+
+        return supervise(arguments, read_only)
+    _launch.pass_on(read_only)
+    _launch.activate()
+    _run(arguments)
     return 0
 
 

@@ -1,45 +1,130 @@
-"""Routes torch's own five constructors through ours, keeping each function object's identity."""
+"""Routes torch's own constructors and default_collate through ours, keeping each object's identity."""
 
+import functools
+import os
+import threading
 import types
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Literal
 
+import torch.utils.data
 import torch.utils.dlpack
 
 from . import _C
 
-# torch.from_dlpack is a Python function, so its code is swapped. The new code runs in torch's module, where
-# it finds ours under this name.
-_from_dlpack: Any = torch.utils.dlpack.from_dlpack
-_torch_dlpack_ext_from_dlpack = _C.from_dlpack
-_stock_code: types.CodeType | None = None
+ReadOnly = Literal["protect", "share"]
 
 
-def _rerouted(ext_tensor: Any, *, device: Any = None, copy: bool | None = None) -> torch.Tensor:
-    return _torch_dlpack_ext_from_dlpack(ext_tensor, device=device, copy=copy)
+class _PythonFunction:
+    """One of torch's Python functions, which is rerouted by giving it the code of `stub`.
+
+    That code then runs in torch's module, so the one global that it calls is put there.
+    """
+
+    def __init__(self, name: str, function: Any, stub: Any) -> None:
+        self._name, self._function, self._stub = name, function, stub
+
+    def require_expected(self) -> None:
+        function = self._function
+        if (
+            not isinstance(function, types.FunctionType)
+            or function.__closure__
+            or function.__kwdefaults__ != self._stub.__kwdefaults__
+        ):
+            raise RuntimeError(
+                f"cannot reroute torch's constructors: {self._name} is not the expected function"
+            )
+
+    @functools.cached_property
+    def stock(self) -> Callable[..., Any]:
+        """A copy with torch's own code, which is taken before the first swap."""
+        copy = types.FunctionType(self._function.__code__, self._function.__globals__)
+        copy.__kwdefaults__ = self._function.__kwdefaults__
+        return copy
+
+    def reroute(self, ours: Callable[..., Any], observed: bool) -> None:
+        stock = self.stock
+        (target,) = self._stub.__code__.co_names
+        self._function.__globals__[target] = (
+            functools.partial(_C._choose_side, self._name, stock, ours) if observed else ours
+        )
+        self._function.__code__ = self._stub.__code__
+
+    def restore(self) -> None:
+        # The global stays, as another thread may be inside the stub.
+        self._function.__code__ = self.stock.__code__
 
 
-def install() -> None:
-    """Make `torch.tensor`, `as_tensor`, `asarray`, `from_dlpack` and `from_numpy` run ours, on every thread.
+_torch_dlpack_ext_from_dlpack: Callable[..., torch.Tensor]
+_torch_dlpack_ext_collate: Callable[[Any], Any]
+
+
+def _from_dlpack_stub(ext_tensor: Any, *, device: Any = None, copy: bool | None = None) -> torch.Tensor:
+    return _torch_dlpack_ext_from_dlpack(ext_tensor, device=device, copy=copy)  # noqa: F821
+
+
+def _collate_stub(batch: Any) -> Any:
+    return _torch_dlpack_ext_collate(batch)  # noqa: F821
+
+
+_FROM_DLPACK = _PythonFunction("torch.from_dlpack", torch.utils.dlpack.from_dlpack, _from_dlpack_stub)
+_COLLATE = _PythonFunction("default_collate", torch.utils.data.default_collate, _collate_stub)
+
+
+def _collate(batch: Any) -> Any:
+    # torch indexes a batch where we iterate, which is sure to be the same only for these two classes.
+    if type(batch) in (list, tuple) and not torch.compiler.is_dynamo_compiling():
+        return _C._collate(batch)
+    return _COLLATE.stock(batch)
+
+
+_installed = False
+_observer: Callable[..., None] | None = None
+# A fork waits for the lock, so that a child inherits neither a held lock nor half an installation.
+_lock = threading.RLock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+def set_observer(observer: Callable[..., None]) -> None:
+    """From the next `install` on, rerouted calls get torch's outcome and are reported to `observer`."""
+    global _observer
+    _observer = observer
+
+
+def install(*, read_only: ReadOnly = "protect") -> None:
+    """Make torch's own constructors and `default_collate` run ours, on every thread.
+
+    That covers `torch.tensor`, `as_tensor`, `asarray`, `from_dlpack`, `from_numpy`, `Tensor.new_tensor`, and
+    the data forms of `torch.Tensor`, its subclasses, `FloatTensor` and its kin. With `read_only="share"` they
+    share read-only memory as torch does, with no protection from writes. The latest call's choice holds.
 
     Raises RuntimeError, and changes nothing, if this torch or CPython doesn't allow it.
     """
-    global _stock_code
-    if _stock_code is not None:
-        return
-    if (
-        not isinstance(_from_dlpack, types.FunctionType)
-        or _from_dlpack.__closure__
-        or _from_dlpack.__kwdefaults__ != _rerouted.__kwdefaults__
-    ):
-        raise RuntimeError("cannot reroute torch's constructors: from_dlpack is not the expected function")
-    _C._set_installed(True)
-    _from_dlpack.__globals__["_torch_dlpack_ext_from_dlpack"] = _torch_dlpack_ext_from_dlpack
-    _stock_code, _from_dlpack.__code__ = _from_dlpack.__code__, _rerouted.__code__
+    global _installed
+    if read_only not in ("protect", "share"):
+        raise ValueError(f"expected read_only to be 'protect' or 'share', but found {read_only!r}")
+    shares, observed = read_only == "share", _observer is not None
+    with _lock:
+        _FROM_DLPACK.require_expected()
+        _COLLATE.require_expected()
+        _C._install(shares, _observer)
+        _FROM_DLPACK.reroute(_C._from_dlpack_sharing if shares else _C.from_dlpack, observed)
+        _COLLATE.reroute(_collate, observed)
+        _installed = True
 
 
 def uninstall() -> None:
-    """Give torch its own constructors back. Does nothing if `install` is not in effect."""
-    global _stock_code
-    if _stock_code is not None:
-        _C._set_installed(False)
-        _from_dlpack.__code__, _stock_code = _stock_code, None
+    """Give torch back all that `install` took. Does nothing if `install` is not in effect."""
+    global _installed
+    with _lock:
+        if _installed:
+            _FROM_DLPACK.restore()
+            _COLLATE.restore()
+            _C._uninstall()
+            _installed = False
+
+
+def is_installed() -> bool:
+    """Whether `install` is in effect in this process."""
+    with _lock:
+        return _installed

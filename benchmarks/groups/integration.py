@@ -1,12 +1,18 @@
-"""What living inside torch costs: device-type properties, a default device, and the import."""
+"""What living inside torch costs: device-type properties, a default device, install(), and the import."""
 
 import statistics
 import subprocess
 import sys
+import timeit
 from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
+import torch
 from case import Case, Probe, Row
 from torch.utils.backend_registration import _generate_tensor_methods_for_privateuse1_backend
+
+import torch_dlpack_ext as tde
 
 IMPORT_LIMIT_MS = 50
 
@@ -31,6 +37,37 @@ def import_time(work: str) -> Row:
         ratio=None,
         target=f"under {IMPORT_LIMIT_MS} ms",
         met="yes" if ours * 1000 < IMPORT_LIMIT_MS else "no",
+    )
+
+
+def rerouted(statement: str, data: str, target: float, work: str) -> Row:
+    """Races one statement against itself, with install() in effect and without, in alternating rounds."""
+    names: dict[str, Any] = {"torch": torch, "like": torch.ones(1), "x": eval(data)}
+    names |= {"Sub": type("Sub", (torch.Tensor,), {}), "default_collate": torch.utils.data.default_collate}
+    timer = timeit.Timer(statement, globals=names)
+    number = max(1, timer.autorange()[0] // 20)
+    rounds = []
+    for _ in range(9):
+        stock = timer.timeit(number)
+        tde.install()
+        try:
+            rounds.append((timer.timeit(number), stock))
+        finally:
+            tde.uninstall()
+    ours, theirs = (statistics.median(column) / number for column in zip(*rounds, strict=True))
+    ratio = theirs / ours
+    return Row(work, statement, ours, theirs, ratio, f"{target:g}x", "yes" if ratio >= target else "no")
+
+
+def rerouted_rows() -> Iterator[Probe]:
+    for statement in ("torch.Tensor(x)", "Sub(x)", "torch.LongTensor(x)", "like.new_tensor(x)"):
+        for name, data, target in [("[1, 2, 3]", "[1, 2, 3]", 1), ("100,000 ints", "[*range(100_000)]", 10)]:
+            work = f"{statement.removesuffix('(x)')} of {name}, under install()"
+            yield Probe(work, partial(rerouted, statement, data, target))
+    samples = "[{'x': torch.ones(16).numpy(), 'y': i} for i in range(256)]"
+    yield Probe(
+        "default_collate of 256 dict samples, under install()",
+        partial(rerouted, "default_collate(x)", samples, 5),
     )
 
 
@@ -61,4 +98,5 @@ def benchmarks() -> Iterator[Case | Probe]:
         ["torch.tensor(x)"],
         context=default_device,
     )
+    yield from rerouted_rows()
     yield Probe("Importing the package after torch", import_time, large=True)

@@ -118,21 +118,23 @@ bool apply_default_device(Arguments& arguments) {
 
 /// Modes recognise torch's own function, and end by calling it. So that is what they are shown,
 /// and while they run it leads back here.
-py::object call_through_modes(Constructor constructor, const py::tuple& args,
+py::object call_through_modes(Constructor constructor, Route route, const py::tuple& args,
                               const py::dict& keywords) {
   if (rerouting_obstacle() != nullptr) {
     return call_torch_function(our_functions.at(static_cast<size_t>(constructor)),
                                name_of(constructor), {}, args, keywords);
   }
-  const RerouteHere reroute;
+  const RerouteHere reroute(route);
   return call_torch_function(torch_builtin(constructor), name_of(constructor), {}, args, keywords);
 }
 
-PyObject* call(Constructor constructor, PyObject* const* args, Py_ssize_t count, PyObject* names) {
+PyObject* call(Constructor constructor, Route route, PyObject* const* args, Py_ssize_t count,
+               PyObject* names) {
   return enter_from_cpython([&] {
     const bool sees_modes = constructor <= Constructor::AsArray;
     PyObject* data = nullptr;
     Arguments arguments;
+    arguments.shares_read_only = route == Route::Share;
     if (const auto problem = parse(constructor, args, count, names, data, arguments)) {
       if (!sees_modes) {
         fail(PyExc_TypeError, name_of(constructor), "() ", *problem);
@@ -144,26 +146,26 @@ PyObject* call(Constructor constructor, PyObject* const* args, Py_ssize_t count,
     if (sees_modes && at::impl::torch_function_mode_enabled() &&
         !compat::take_skip_torch_function() && !apply_default_device(arguments)) {
       const auto [positional, keywords] = unpack_call(args, count, names);
-      return call_through_modes(constructor, positional, keywords);
+      return call_through_modes(constructor, route, positional, keywords);
     }
     return construct(constructor, data, arguments);
   });
 }
 
-template <Constructor Which>
-PyMethodDef method(const char* doc) {
+template <Constructor Which, Route Way = Route::Protect>
+PyMethodDef method(const char* doc, const char* name = name_of(Which)) {
   PyObject* (*function)(PyObject*, PyObject* const*, Py_ssize_t, PyObject*) =
       [](PyObject* /*module*/, PyObject* const* args, Py_ssize_t count, PyObject* names) {
-        return call(Which, args, count, names);
+        return call(Which, Way, args, count, names);
       };
-  return {name_of(Which), reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function)),
+  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function)),
           METH_FASTCALL | METH_KEYWORDS, doc};
 }
 
 }  // namespace
 
 void bind_constructors(py::module_& module) {
-  static std::array<PyMethodDef, kSignatures.size() + 1> methods{
+  static std::array<PyMethodDef, kSignatures.size() + 2> methods{
       method<Constructor::Tensor>(
           "tensor(data, *, dtype=None, device=None, requires_grad=False, pin_memory=False)\n--\n\n"
           "Copy any array, number or nested sequence into a new tensor with no autograd "
@@ -187,6 +189,8 @@ void bind_constructors(py::module_& module) {
           "from_numpy(ndarray, /)\n--\n\n"
           "Make a tensor that shares an ndarray's memory, or raise if none can.\n\n"
           "A drop-in for torch.from_numpy that also takes the floating types of ml_dtypes."),
+      method<Constructor::FromDLPack, Route::Share>(
+          "What torch.from_dlpack runs under install(read_only='share').", "_from_dlpack_sharing"),
       PyMethodDef{}};
   std::ranges::transform(kKeywords, interned.begin(), intern);
   if (PyModule_AddFunctions(module.ptr(), methods.data()) != 0) {
@@ -196,7 +200,6 @@ void bind_constructors(py::module_& module) {
     our_functions.at(i) = py::object(module.attr(methods.at(i).ml_name)).release().ptr();
   }
   set_replacement(call);
-  module.def("_set_installed", set_installed, py::arg("installed"));
 }
 
 }  // namespace tde

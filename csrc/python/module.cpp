@@ -42,6 +42,7 @@ PYBIND11_MODULE(_C, module) {
   options.disable_function_signatures();
 
   tde::bind_constructors(module);
+  tde::bind_install(module);
   tde::bind_describe(module);
   tde::bind_device_types(module);
   tde::bind_copy_into(module);

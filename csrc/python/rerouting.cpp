@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "python/tensor_classes.h"
 #include "runtime/torch_python.h"
 
 namespace tde {
@@ -23,7 +24,6 @@ constinit std::array<Builtin, 4> builtins{{
 Replacement replacement = nullptr;
 bool everywhere = false;
 int users = 0;
-thread_local int scopes_here = 0;
 
 PyCFunctionObject* object_of(Builtin& builtin) {
   return reinterpret_cast<PyCFunctionObject*>(torch_builtin(builtin.constructor).ptr());
@@ -32,8 +32,15 @@ PyCFunctionObject* object_of(Builtin& builtin) {
 PyObject* rerouted(PyObject* callable, PyObject* const* args, size_t count, PyObject* names) {
   Builtin& builtin = *std::ranges::find_if(
       builtins, [&](Builtin& each) { return torch_builtin(each.constructor).ptr() == callable; });
-  if (everywhere || scopes_here > 0) {
-    return replacement(builtin.constructor, args, PyVectorcall_NARGS(count), names);
+  if (is_observed()) {
+    return enter_from_cpython([&] {
+      const auto [positional, keywords] = unpack_call(args, PyVectorcall_NARGS(count), names);
+      const std::string name = c10::str("torch.", name_of(builtin.constructor));
+      return steal_or_throw(call_observed(name.c_str(), callable, callable, positional, keywords));
+    });
+  }
+  if (const Route route = current_route(); route != Route::Stock) {
+    return replacement(builtin.constructor, route, args, PyVectorcall_NARGS(count), names);
   }
   if (builtin.original != nullptr) {
     return builtin.original(callable, args, count, names);
@@ -83,22 +90,28 @@ const char* rerouting_obstacle() {
   return nullptr;
 }
 
-void set_installed(bool installed) {
-  if (const char* obstacle = installed ? rerouting_obstacle() : nullptr) {
-    fail(PyExc_RuntimeError, "cannot reroute torch's constructors: ", obstacle);
+void set_installed(Route route, py::handle observer) {
+  const bool installed = route != Route::Stock;
+  if (installed) {
+    for (const char* obstacle : {rerouting_obstacle(), tensor_classes_obstacle()}) {
+      if (obstacle != nullptr) {
+        fail(PyExc_RuntimeError, "cannot reroute torch's constructors: ", obstacle);
+      }
+    }
   }
-  if (std::exchange(everywhere, installed) != installed) {
+  if (everywhere != installed) {
+    reroute_tensor_classes(installed);
+    everywhere = installed;
     installed ? add_user() : remove_user();
   }
+  set_route(route, observer);
 }
 
-RerouteHere::RerouteHere() {
+RerouteHere::RerouteHere(Route route) : route_(route) {
   add_user();
-  ++scopes_here;
 }
 
 RerouteHere::~RerouteHere() {
-  --scopes_here;
   remove_user();
 }
 

@@ -6,26 +6,31 @@
 #pragma once
 
 #include "assemble/drop_in.h"
+#include "python/route.h"
 
 namespace tde {
 
 /// What rerouted calls run, with METH_FASTCALL's arguments.
-using Replacement = PyObject* (*)(Constructor, PyObject* const*, Py_ssize_t, PyObject*);
+using Replacement = PyObject* (*)(Constructor, Route, PyObject* const*, Py_ssize_t, PyObject*);
 void set_replacement(Replacement replacement);
 
 /// Why this torch or CPython cannot be rerouted, or null if it can.
 const char* rerouting_obstacle();
 
-/// Reroutes on every thread, or stops. Raises RuntimeError, changing nothing, if it cannot.
-void set_installed(bool installed);
+/// Reroutes these and the constructors of tensor_classes.h on every thread, or with Route::Stock
+/// stops. Raises RuntimeError, changing nothing, if it cannot. The caller holds a lock.
+void set_installed(Route route, py::handle observer);
 
 /// Reroutes on this thread alone, for its scope. There must be no rerouting_obstacle().
 class RerouteHere {
  public:
-  RerouteHere();
+  explicit RerouteHere(Route route);
   RerouteHere(const RerouteHere&) = delete;
   RerouteHere& operator=(const RerouteHere&) = delete;
   ~RerouteHere();
+
+ private:
+  RouteHere route_;
 };
 
 /// METH_FASTCALL arguments as a tuple and a dict.

@@ -1,0 +1,67 @@
+"""What was seen at one call site, and how that gets from any process to the supervisor.
+
+Workers are killed or leave through os._exit, so nothing waits for the exit: each thread keeps one file for
+each site up to date.
+"""
+
+import contextlib
+import json
+import os
+import tempfile
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+
+@dataclass
+class Tally:
+    site: str
+    compared: int = 0
+    """Calls that both sides made. Each count below, except `skipped`, is a part of this one."""
+    differed: int = 0
+    served: int = 0
+    """Calls that torch refused and we did not."""
+    skipped: int = 0
+    torch_seconds: float = 0.0
+    """Both times cover only the calls in which both sides gave a result."""
+    our_seconds: float = 0.0
+    difference: str = ""
+    """Each text describes the first case of its kind."""
+    refusal: str = ""
+    skip_reason: str = ""
+
+    def add(self, other: "Tally") -> None:
+        for field in fields(self):
+            mine, theirs = getattr(self, field.name), getattr(other, field.name)
+            setattr(self, field.name, (mine or theirs) if isinstance(mine, str) else mine + theirs)
+
+
+class TallyFile:
+    def __init__(self, folder: str, site: str) -> None:
+        self.tally = Tally(site)
+        self._folder = folder
+        self._path = ""
+        self._size = 0
+
+    def save(self) -> None:
+        """One write replaces the whole text. No descriptor stays open, as the program may close them all."""
+        text = json.dumps(vars(self.tally)).encode().ljust(self._size)
+        self._size = len(text)
+        with contextlib.suppress(FileNotFoundError):  # This process has outlived the supervisor.
+            if self._path:
+                descriptor = os.open(self._path, os.O_WRONLY)
+            else:
+                descriptor, self._path = tempfile.mkstemp(dir=self._folder)
+            try:
+                os.write(descriptor, text)
+            finally:
+                os.close(descriptor)
+
+
+def read_tallies(folder: str) -> list[Tally]:
+    """One for each site, summed over the threads and processes."""
+    totals: dict[str, Tally] = {}
+    for path in sorted(Path(folder).iterdir()):
+        with contextlib.suppress(json.JSONDecodeError):  # Its process was killed before the first write.
+            tally = Tally(**json.loads(path.read_bytes()))
+            totals.setdefault(tally.site, Tally(tally.site)).add(tally)
+    return sorted(totals.values(), key=lambda tally: tally.site)
