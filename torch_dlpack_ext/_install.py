@@ -9,10 +9,17 @@ from typing import Any, Literal
 
 import torch.utils.data
 import torch.utils.dlpack
+from torch._C._dynamo import eval_frame
 
 from . import _C
 
 ReadOnly = Literal["protect", "share"]
+
+
+def keep_from_dynamo(function: Callable[..., Any]) -> None:
+    """At a graph break dynamo compiles each Python frame that starts. It now skips this one and all below."""
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
 
 
 class _PythonFunction:
@@ -23,6 +30,7 @@ class _PythonFunction:
 
     def __init__(self, name: str, function: Any, stub: Any) -> None:
         self._name, self._function, self._stub = name, function, stub
+        keep_from_dynamo(stub)
 
     def require_expected(self) -> None:
         function = self._function
@@ -43,11 +51,15 @@ class _PythonFunction:
         return copy
 
     def reroute(self, ours: Callable[..., Any], observed: bool) -> None:
-        stock = self.stock
+        name, stock = self._name, self.stock
+
+        def observe(*args: Any, **keywords: Any) -> Any:
+            if torch.compiler.is_dynamo_compiling():
+                return stock(*args, **keywords)
+            return _C._choose_side(name, stock, ours, *args, **keywords)
+
         (target,) = self._stub.__code__.co_names
-        self._function.__globals__[target] = (
-            functools.partial(_C._choose_side, self._name, stock, ours) if observed else ours
-        )
+        self._function.__globals__[target] = observe if observed else ours
         self._function.__code__ = self._stub.__code__
 
     def restore(self) -> None:
@@ -73,6 +85,7 @@ _COLLATE = _PythonFunction("default_collate", torch.utils.data.default_collate, 
 
 def _collate(batch: Any) -> Any:
     # torch indexes a batch where we iterate, which is sure to be the same only for these two classes.
+    # Dynamo breaks the graph at torch's code in silence, but warns at a builtin that it does not know.
     if type(batch) in (list, tuple) and not torch.compiler.is_dynamo_compiling():
         return _C._collate(batch)
     return _COLLATE.stock(batch)

@@ -122,14 +122,11 @@ bool is_class_data(const DataCall& call) {
                              [&](Offer offer) { return offers(call.data, call.traits, offer); });
 }
 
-/// Without `device=`, torch leaves an array that names its own device there, whatever the device of
-/// the class or of the tensor that was asked.
-void default_to(c10::DeviceType device, DataCall& call) {
-  if (!call.arguments.device && (call.traits.kind != Kind::Other ||
-                                 !(offers(call.data, call.traits, Offer::DLPack) ||
-                                   offers(call.data, call.traits, Offer::CudaArrayInterface)))) {
-    call.arguments.device = device;
-  }
+/// Whether torch leaves this sequence on its own device, whatever the device of the class.
+bool keeps_its_device(const DataCall& call) {
+  return call.traits.kind == Kind::Other && call.traits.is_sequence &&
+         (offers(call.data, call.traits, Offer::DLPack) ||
+          offers(call.data, call.traits, Offer::CudaArrayInterface));
 }
 
 /// Parses a call to a class whose tensors have this dtype and device.
@@ -141,7 +138,9 @@ std::optional<DataCall> parse_class_call(ScalarType dtype, c10::DeviceType devic
     return std::nullopt;
   }
   call->arguments.dtype = dtype;
-  default_to(device, *call);
+  if (!call->arguments.device && !keeps_its_device(*call)) {
+    call->arguments.device = device;
+  }
   return call;
 }
 
@@ -215,7 +214,10 @@ PyObject* rerouted_new_tensor(PyObject* self, PyObject* args, PyObject* keywords
     const at::Tensor& like = unpack_tensor(self);
     const c10::OptionalDeviceGuard on_its_device(like.device());
     call->arguments.dtype = call->arguments.dtype.value_or(like.scalar_type());
-    default_to(c10::dispatchKeyToDeviceType(c10::legacyExtractDispatchKey(like.key_set())), *call);
+    if (!call->arguments.device) {
+      call->arguments.device =
+          c10::dispatchKeyToDeviceType(c10::legacyExtractDispatchKey(like.key_set()));
+    }
     return construct(Constructor::Tensor, call->data, call->arguments);
   });
 }

@@ -10,7 +10,6 @@ from time import perf_counter
 from typing import Any
 
 import torch
-from torch._C._dynamo import eval_frame
 
 from .. import _install
 from .compare import difference, summary
@@ -109,8 +108,4 @@ class Observer:
         return self._files[key]
 
 
-# A call can come from a function that dynamo is running, which would then compile the observer too.
-eval_frame.set_code_exec_strategy(
-    Observer.observe.__code__,
-    eval_frame._FrameExecStrategy(eval_frame._FrameAction.SKIP, eval_frame._FrameAction.SKIP),
-)
+_install.keep_from_dynamo(Observer.observe)

@@ -3,6 +3,7 @@
 from .tally import Tally
 
 _COSTLIEST = 10
+_COLUMNS = "     torch, ms     here, ms     calls  site"
 
 
 def _section(title: str, rows: list[str]) -> list[str]:
@@ -32,7 +33,7 @@ def report(tallies: list[Tally]) -> str:
     )
     lines += _section(
         f"Costliest sites, of {total.torch_seconds * 1e3:.3f} ms in torch "
-        f"and {total.our_seconds * 1e3:.3f} ms here:\n  {'torch, ms':>12} {'here, ms':>12} {'calls':>9}  site",
+        f"and {total.our_seconds * 1e3:.3f} ms here:\n{_COLUMNS}",
         [
             f"{t.torch_seconds * 1e3:12.3f} {t.our_seconds * 1e3:12.3f} {t.compared:9}  {t.site}"
             for t in timed[:_COSTLIEST]

@@ -46,7 +46,8 @@ class TallyFile:
         """One write replaces the whole text. No descriptor stays open, as the program may close them all."""
         text = json.dumps(vars(self.tally)).encode().ljust(self._size)
         self._size = len(text)
-        with contextlib.suppress(FileNotFoundError):  # This process has outlived the supervisor.
+        # The process may have outlived the supervisor, or be out of descriptors until a later call.
+        with contextlib.suppress(OSError):
             if self._path:
                 descriptor = os.open(self._path, os.O_WRONLY)
             else:
