@@ -303,11 +303,12 @@ void Walk::visit_unknown(py::handle object, size_t depth) {
          position_.where(depth), "; convert it with .astype() first");
   }
   if (!dtype_.is_given()) {
-    fail(rules == Rules::Stack ? PyExc_TypeError : PyExc_RuntimeError, "Could not infer dtype of ",
-         type_name(object), " at ", position_.where(depth),
-         rules == Rules::Stack
-             ? ": a batch must contain tensors, arrays, numbers, or containers of those"
-             : ": expected a number, an array or a sequence");
+    fail(
+        rules == Rules::Stack ? PyExc_TypeError : PyExc_RuntimeError, "Could not infer dtype of ",
+        type_name(object), " at ", position_.where(depth),
+        rules == Rules::Stack
+            ? "; default_collate: batch must contain tensors, numpy arrays, numbers, dicts or lists"
+            : ": expected a number, an array or a sequence");
   }
   if (rules == Rules::Items && levels_below(depth) > 0 &&
       (Py_TYPE(object.ptr())->tp_iter != nullptr || PySequence_Check(object.ptr()) != 0)) {

@@ -32,7 +32,7 @@ BATCH_PHRASES = {
         "stack expects each tensor to be equal size",
     ),
     "unequal lists": ([[1], [1, 2]], "should be of equal size"),
-    "None": ([None], "batch must contain tensors"),
+    "None": ([None], "default_collate: batch must contain tensors, numpy arrays"),
 }
 
 
