@@ -1,7 +1,5 @@
-from collections.abc import Sequence
-from typing import Any, Final
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Final
 
 import torch
 from torch.types import Device
