@@ -3,6 +3,9 @@ from typing import Any, Final
 
 import torch
 from torch.types import Device
+from typing_extensions import TypeVar
+
+_Out = TypeVar("_Out", default=torch.Tensor)
 
 def tensor(
     data: object,
@@ -23,6 +26,20 @@ def asarray(
 ) -> torch.Tensor: ...
 def from_dlpack(ext_tensor: object, *, device: Device = None, copy: bool | None = None) -> torch.Tensor: ...
 def from_numpy(ndarray: object, /) -> torch.Tensor: ...
+def stack(
+    arrays: object,
+    *,
+    dtype: torch.dtype | None = None,
+    permute: Sequence[int] | None = None,
+    scale: float | None = None,
+    mean: object = None,
+    std: object = None,
+    out: _Out = None,  # type: ignore[assignment]
+    device: Device = None,
+    pin_memory: bool = False,
+    non_blocking: bool = False,
+) -> _Out: ...
+def set_cache_limit(limit: int) -> int: ...
 def copy_into(dst: object, src: object) -> None: ...
 def export(
     tensor: torch.Tensor,

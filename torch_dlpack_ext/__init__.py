@@ -6,7 +6,18 @@ __path__ = _loader.compiled_path(__path__)
 __version__, _TORCH_VERSION = _loader.check_build()
 
 from . import _integration
-from ._C import as_tensor, asarray, copy_into, export, from_dlpack, from_numpy, is_device_type, tensor
+from ._C import (
+    as_tensor,
+    asarray,
+    copy_into,
+    export,
+    from_dlpack,
+    from_numpy,
+    is_device_type,
+    set_cache_limit,
+    stack,
+    tensor,
+)
 from ._collate import collate
 from ._describe import describe
 from ._device_aware import DeviceAwareTensor
@@ -30,6 +41,8 @@ __all__ = [
     "is_device_type",
     "is_installed",
     "register_device_type",
+    "set_cache_limit",
+    "stack",
     "tensor",
     "uninstall",
 ]

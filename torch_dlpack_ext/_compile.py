@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from . import _C
 from ._device_types import TYPES_WITH_PROPERTY
+from ._transform import transform
 
 _NUMBERS = (bool, int, float, complex, torch.SymInt, torch.SymFloat, torch.SymBool)
 _numpy = sys.modules.get("numpy")  # dynamo has loaded it, if it is installed.
@@ -51,16 +52,16 @@ def _truncates_before_range_check() -> bool:
 _TRUNCATES = _truncates_before_range_check()
 
 
-def _fits(row: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """Where the integer `dtype` takes the values of `row` as items of a list."""
+def _fits(row: torch.Tensor, dtype: torch.dtype, *, exactly: bool = False) -> torch.Tensor:
+    """Where the integer `dtype` takes the values of `row`: as items of a list, or else `exactly`."""
     limits = torch.iinfo(dtype)
     if row.is_floating_point():
-        values = row.double()
+        values = row.double().trunc() if exactly else row.double()
         fits = (values >= float(limits.min)) & (values < limits.max + 1.0)
         return fits if _TRUNCATES else fits & (values <= float(limits.max))
     # torch wraps a negative integer into a narrow unsigned dtype, if its magnitude fits. As int64, a uint64
     # too large for any other dtype is negative.
-    wraps = limits.min == 0 and dtype != torch.uint64
+    wraps = limits.min == 0 and dtype != torch.uint64 and not exactly
     lowest = 0 if row.dtype == torch.uint64 else -limits.max if wraps else limits.min
     return (row.long() >= lowest) & (row.long() <= min(limits.max, 2**63 - 1))
 
@@ -135,6 +136,78 @@ def _from_numpy(ndarray: Any, /) -> torch.Tensor:
     return torch.from_numpy(ndarray)
 
 
+def _samples(data: Any, dtype: torch.dtype | None) -> Any:
+    """Nested tensors, ndarrays and numbers as one tensor by `stack`'s rules, or else None."""
+    if isinstance(data, (torch.Tensor, *_NUMPY_VALUES)):
+        return torch.as_tensor(data)
+    if isinstance(data, (*_NUMBERS, range)):
+        is_exact = dtype is not None and isinstance(data, float)  # It is rounded later, and only once.
+        return torch.tensor(data, dtype=torch.float64 if is_exact else None)
+    if not isinstance(data, (list, tuple)) or not data:
+        return None
+    rows = [_samples(item, dtype) for item in data]
+    if any(row is None for row in rows) or any(row.shape != rows[0].shape for row in rows):
+        return None
+    return torch.stack(rows)
+
+
+def _varying_axes(term: Any, shape: Any) -> list[int] | None:
+    """The axes of a sample along which `mean` or `std` varies, or None if it does not broadcast."""
+    values = None if term is None else _samples(term, None)
+    if values is None:
+        return [] if term is None else None
+    axes = [axis for axis in range(-values.ndim, 0) if values.shape[axis] != 1]
+    fits = values.ndim <= len(shape) and all(values.shape[axis] == shape[axis] for axis in axes)
+    return axes if fits else None
+
+
+def _is_valid(batch: Any, dtype: Any, permute: Any, scale: Any, mean: Any, std: Any) -> bool:
+    """Whether `stack` takes these. If not, it is left to say why."""
+    if (
+        batch is None
+        or batch.ndim == 0
+        or (batch.is_complex() and dtype is not None and not dtype.is_complex)
+    ):
+        return False
+    shape = batch.shape[1:]
+    if permute is not None and sorted([a + len(shape) if a < 0 else a for a in permute]) != list(
+        range(len(shape))
+    ):
+        return False
+    if scale is None and mean is None and std is None:
+        return True
+    of_mean, of_std = _varying_axes(mean, shape), _varying_axes(std, shape)
+    is_floating = dtype is None or dtype.is_floating_point or dtype.is_complex
+    return is_floating and of_mean is not None and of_std is not None and len({*of_mean, *of_std}) <= 1
+
+
+def _stack(
+    arrays: Any,
+    *,
+    dtype: Any = None,
+    permute: Any = None,
+    scale: Any = None,
+    mean: Any = None,
+    std: Any = None,
+    out: Any = None,
+    device: Any = None,
+    pin_memory: bool = False,
+    non_blocking: bool = False,
+) -> torch.Tensor:
+    batch = _samples(arrays, dtype)
+    if out is not None or pin_memory or not _is_valid(batch, dtype, permute, scale, mean, std):
+        torch._dynamo.graph_break()
+    if std is not None:
+        torch._assert_async((_samples(std, torch.float64) != 0).all(), "expected std to have no zero")
+    if dtype is not None and scale is None and mean is None and std is None:
+        if dtype not in (batch.dtype, torch.bool) and not (dtype.is_floating_point or dtype.is_complex):
+            fits = _fits(batch, dtype, exactly=True).all()
+            torch._assert_async(fits, "a value cannot be stored in the dtype without overflow")
+        batch = batch.to(dtype)
+    batch = transform(batch, dtype, permute, scale, mean, std).clone()
+    return batch if device is None else batch.to(device, non_blocking=non_blocking)
+
+
 def _is_device_type(tensor: torch.Tensor, name: str) -> bool:
     if type(tensor) is not torch.Tensor and name in TYPES_WITH_PROPERTY:
         return bool(getattr(tensor, "is_" + name))
@@ -148,6 +221,7 @@ def register() -> None:
         _C.as_tensor: _as_tensor,
         _C.asarray: _asarray,
         _C.from_numpy: _from_numpy,
+        _C.stack: _stack,
         _C.is_device_type: _is_device_type,
     }
     for native, traced in substitutes.items():

@@ -10,6 +10,8 @@ from typing import Any
 import torch
 import torch.utils._device
 
+from . import _C
+
 _DYNAMO = "torch._dynamo"
 
 
@@ -54,9 +56,10 @@ class _AfterDynamoLoads:
 def join_torch() -> None:
     """Call once, after the compiled module has registered its operators."""
     # A default device is a mode that fills in `device=` for the functions in this cached set.
-    for name in ("tensor", "as_tensor", "asarray"):
+    for name in ("tensor", "as_tensor", "asarray", "stack"):
         operator = getattr(torch.ops.torch_dlpack_ext, name)
         torch.utils._device._device_constructors().update({operator, operator.default})
+    torch.utils._device._device_constructors().add(_C.stack)
 
     if _DYNAMO in sys.modules:
         _teach_dynamo()

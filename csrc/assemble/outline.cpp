@@ -35,6 +35,9 @@ class Descent {
       case Kind::Range:
         return enter(item);
       case Kind::Bytes:
+        if (survey_.rules == Rules::Exact) {
+          break;
+        }
         if (dtype.is_given()) {
           return enter(item);
         }
@@ -96,7 +99,7 @@ class Descent {
     }
     py::object first;
     if (length == 0) {
-      survey_.dtype.note(Kind::Float);
+      survey_.dtype.note_empty(survey_.rules);
     } else {
       first = is_builtin ? hold(PySequence_Fast_GET_ITEM(sequence.ptr(), 0)) : first_item(sequence);
     }

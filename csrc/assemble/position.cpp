@@ -95,13 +95,14 @@ void Position::require_scalar(py::handle object, size_t depth) const {
   }
 }
 
-void Position::require_array(Dims& shape, Kind kind, size_t depth) const {
+void Position::require_array(Dims& shape, Kind kind, size_t depth,
+                             bool takes_tensor_as_number) const {
   const IntArrayRef rest = expected(depth);
   if (std::equal(shape.begin(), shape.end(), rest.begin(), rest.end(), std::equal_to<>())) {
     return;
   }
   const Dims given = shape;
-  if (kind == Kind::Tensor && rules_ != Rules::Stack) {
+  if (kind == Kind::Tensor && takes_tensor_as_number) {
     while (shape.size() > rest.size() && shape.back() == 1) {  // One element is a scalar.
       shape.pop_back();
     }

@@ -23,22 +23,32 @@ class RowWriter {
   RowWriter(ScalarType type, Rules rules) : type_(type), rules_(rules), scalars_(type, rules) {}
 
   /// `block` has the writer's dtype, and must stay valid until flush().
-  void aim(const Block& block);
-  /// Says that the block is all of a new row-major result, which is bound for `device`. Values can
-  /// then be read back from it, and tensors can be left on a device.
-  void set_dense_result(c10::Device device) { result_device_ = device; }
+  /// An `affine` is applied to every value, and its axis is one of the block's.
+  void aim(const Block& block, Affine affine = {});
+  /// Says that the block is all of a new result, which is bound for `device`, so that tensors can
+  /// be left on a device. If it `is_dense`, it is row-major and values can be read back from it.
+  void set_result(c10::Device device, bool is_dense) {
+    leaves_host_ = !device.is_cpu();
+    is_dense_ = is_dense;
+  }
 
+  [[nodiscard]] bool normalises() const { return bool(affine_); }
   [[nodiscard]] bool is_aimed() const { return data_ != nullptr; }
-  [[nodiscard]] bool is_dense_result() const { return result_device_.has_value(); }
+  [[nodiscard]] bool is_dense_result() const { return is_dense_; }
   /// Whether a device tensor would only be sent back to a device if it were brought to the host.
-  [[nodiscard]] bool leaves_host() const { return result_device_ && !result_device_->is_cpu(); }
+  [[nodiscard]] bool leaves_host() const { return leaves_host_; }
   [[nodiscard]] std::byte* address(IntArrayRef at) {
     return is_aimed() ? data_ + offset(at) : discarded_.data();
   }
 
   /// Stores the leading items as ScalarStore::store_run() does, the first of them at `at`.
   int64_t store_numbers(PyObject* const* items, int64_t count, KindSet kinds, IntArrayRef at) {
-    return scalars_.store_run(items, count, kinds, address(at), step(at));
+    if (affine_) {
+      return normalise_numbers(items, count, kinds, at);
+    }
+    return count >= kLeastSharedRun && is_aimed()
+               ? share_numbers(items, count, kinds, at)
+               : scalars_.store_run(items, count, kinds, address(at), step(at));
   }
   /// Stores any number, or raises. It may run Python code.
   void store_number(py::handle number, IntArrayRef at, Locator locate);
@@ -50,6 +60,8 @@ class RowWriter {
   /// As store_array(), but the copy waits for flush(), so that threads can share many small ones.
   /// `holder` keeps the memory alive, and is of the given `kind`.
   void queue_array(py::handle holder, Kind kind, const Block& block, IntArrayRef at);
+  /// As queue_array(), for a view of one block, whose owner it takes.
+  void queue_view(ArrayView&& view, IntArrayRef at);
   /// Queues the leading items that are laid out like the last array queued, and so need no checks
   /// of their own, the first of them at `at`. Returns how many. No Python code runs.
   int64_t queue_alike(PyObject* const* items, int64_t count, IntArrayRef at);
@@ -63,6 +75,16 @@ class RowWriter {
   [[nodiscard]] const std::vector<DeferredTensor>& deferred() const { return deferred_; }
 
  private:
+  /// A shorter run of numbers is done before another thread could help.
+  static constexpr int64_t kLeastSharedRun = int64_t{1} << 15;
+
+  int64_t share_numbers(PyObject* const* items, int64_t count, KindSet kinds, IntArrayRef at);
+  int64_t normalise_numbers(PyObject* const* items, int64_t count, KindSet kinds, IntArrayRef at);
+  /// Stores `count` consecutive 8-byte numbers, from `skipped` items past `at` in its sequence.
+  void store_values(const void* values, ScalarType type, int64_t count, IntArrayRef at,
+                    int64_t skipped);
+  void enqueue(const Block& block, IntArrayRef at);
+
   [[nodiscard]] int64_t offset(IntArrayRef at) const {
     int64_t bytes = 0;
     for (size_t d = 0; is_aimed() && d < at.size(); ++d) {
@@ -81,11 +103,14 @@ class RowWriter {
   ScalarStore scalars_;
   std::byte* data_ = nullptr;
   Dims strides_;
-  std::optional<c10::Device> result_device_;
+  Affine affine_;
+  bool leaves_host_ = false;
+  bool is_dense_ = false;
   std::array<std::byte, sizeof(c10::complex<double>)> discarded_{};
 
   copy::Batch batch_;
   std::vector<py::object> queued_;
+  std::vector<Owner> queued_views_;
   /// Set while the last of `queued_` can stand for any array of its layout at `model_depth_`.
   const std::byte* (*data_if_like_model_)(py::handle, py::handle) = nullptr;
   size_t model_depth_ = 0;

@@ -8,11 +8,22 @@
 namespace tde {
 
 bool DtypeSearch::widen(ScalarType type) {
-  const ScalarType wider = promote(type_, type);
+  if (wants_floats_ && c10::isIntegralType(type, /*includeBool=*/true)) {
+    type = inferred_type(Kind::Float);
+  }
+  const ScalarType wider = std::exchange(has_met_, true) ? promote(type_, type) : type;
   if (wider != type_ && !open_) {
     fail(PyExc_RuntimeError, "the data changed while it was being converted");
   }
   return std::exchange(type_, wider) != wider;
+}
+
+bool DtypeSearch::note_empty(Rules rules) {
+  if (rules != Rules::Exact) {
+    return note(Kind::Float);
+  }
+  const ScalarType type = inferred_type(Kind::Float);
+  return !given_ && !has_met_ && std::exchange(type_, type) != type;
 }
 
 Readings::Entry& Readings::recall(py::handle object, const Traits& traits) {

@@ -18,6 +18,9 @@ class DtypeSearch {
         given_(given.has_value()),
         open_(!given) {}
 
+  /// From now on, bools and integers count as the default float.
+  void want_floats() { wants_floats_ = true; }
+
   [[nodiscard]] ScalarType type() const { return type_; }
   [[nodiscard]] bool is_given() const { return given_; }
   /// Whether type() may still widen.
@@ -26,12 +29,15 @@ class DtypeSearch {
   [[nodiscard]] KindSet harmless_kinds() const { return harmless_; }
 
   /// Takes in an item's dtype, and returns whether that widened type().
-  bool note(ScalarType type) { return !given_ && type != type_ && widen(type); }
+  bool note(ScalarType type) { return !given_ && (type != type_ || !has_met_) && widen(type); }
   /// The same for a Python bool, int, float or complex.
   bool note(Kind kind) {
     harmless_ |= kind_bit(kind);
     return note(inferred_type(kind));
   }
+  /// Takes in an empty sequence, which torch counts as the default float. Under Rules::Exact it has
+  /// that say only for as long as nothing else is met.
+  bool note_empty(Rules rules);
   /// Says that every item has been seen, so that a wider one can only mean that the data changed.
   void settle() { open_ = false; }
 
@@ -42,6 +48,8 @@ class DtypeSearch {
   KindSet harmless_;
   bool given_;
   bool open_;
+  bool has_met_ = false;
+  bool wants_floats_ = false;
 };
 
 /// The objects that were read through a protocol. Reading may be slow, or possible only once, so no
@@ -85,6 +93,10 @@ struct Survey {
   Locator locate;
   DtypeSearch dtype;
   Readings readings;
+  /// Whether a tensor of one element may stand where a number is expected.
+  bool takes_tensor_as_number = rules == Rules::Items;
+  /// Whether tensors that autograd follows are left to ATen, so that the result has their history.
+  bool keeps_history = false;
   /// If set, it is called with every host array that a walk visits.
   std::function<void(const ArrayView&)> on_array;
   /// Whether Python code gave items or numbers, which it may compute from any memory.

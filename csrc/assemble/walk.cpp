@@ -6,6 +6,7 @@
 #include <map>
 
 #include "assemble/position.h"
+#include "assemble/tensor_values.h"
 #include "core/to_tensor.h"
 #include "runtime/modes.h"
 #include "runtime/native_stack.h"
@@ -28,6 +29,23 @@ bool holds_its_items(py::handle iterable) {
   PyTypeObject* type = Py_TYPE(iterable.ptr());
   return type->tp_iter == PyList_Type.tp_iter || type->tp_iter == PyTuple_Type.tp_iter ||
          PyType_HasFeature(type, Py_TPFLAGS_IMMUTABLETYPE) != 0;
+}
+
+/// Whether it is an array.array or a bytearray whose few items are quicker to read than its buffer.
+bool is_short_plain_buffer(py::handle object, const Traits& traits, IntArrayRef expected) {
+  constexpr int64_t kMostItems = 16;
+  return traits.agrees && traits.offers == 0 && traits.is_sequence && expected.size() == 1 &&
+         expected[0] <= kMostItems && PyObject_CheckBuffer(object.ptr()) != 0 &&
+         !PyMemoryView_Check(object.ptr());
+}
+
+/// Whether asking for the view a second time would cost less than remembering it: it shows the
+/// object's own memory, and did not come from a stream that can be read only once.
+bool is_free_to_read_again(const Traits& traits, const ArrayView& view) {
+  const Provenance from = view.provenance;
+  return traits.agrees && !view.column && view.on_host() &&
+         (traits.is_sequence || !traits.type_offers(Offer::ArrowStream)) &&
+         from != Provenance::Uncertain && from != Provenance::Copied && from != Provenance::Private;
 }
 
 [[gnu::noinline]] void become_tensor(Interpretation& on_device) {
@@ -83,6 +101,11 @@ class Walk {
   template <class TypeOrKind>
   void note(TypeOrKind met) {
     if (dtype_.note(met)) {
+      stop_writing();
+    }
+  }
+  void note_empty() {
+    if (dtype_.note_empty(survey_.rules)) {
       stop_writing();
     }
   }
@@ -147,6 +170,9 @@ void Walk::visit(py::handle object, size_t depth) {
     case Kind::Tensor:
       return visit_tensor(object, depth);
     case Kind::Bytes:
+      if (survey_.rules == Rules::Exact && levels_below(depth) > 0) {
+        return visit_foreign(object, traits, depth);
+      }
       if (dtype_.is_given() && levels_below(depth) > 0) {
         return visit_iterable(object, depth);
       }
@@ -168,7 +194,7 @@ void Walk::visit_list(py::handle list, size_t depth) {
   const int64_t length = PySequence_Fast_GET_SIZE(list.ptr());
   position_.require_sequence(list, length, depth);
   if (length == 0) {
-    return note(Kind::Float);
+    return note_empty();
   }
   if (already_checked(list, depth)) {
     return;
@@ -241,7 +267,7 @@ void Walk::visit_iterable(py::handle iterable, size_t depth) {
   }
   const int64_t length = position_.expected(depth)[0];
   if (length == 0) {
-    note(Kind::Float);
+    note_empty();
   }
   if (already_checked(iterable, depth)) {
     return;
@@ -285,7 +311,8 @@ void Walk::visit_numpy_scalar(py::handle scalar, ScalarType type, size_t depth) 
     return visit_unknown(scalar, depth);
   }
   position_.require_scalar(scalar, depth);
-  if (type == dtype_.type() && writer_ != nullptr) {
+  if (type == dtype_.type() && writer_ != nullptr && !writer_->normalises()) {
+    note(type);
     std::memcpy(writer_->address(position_.index(depth)), numpy_scalar_data(scalar), size_of(type));
     return;
   }
@@ -304,7 +331,7 @@ void Walk::visit_unknown(py::handle object, size_t depth) {
   }
   if (!dtype_.is_given()) {
     fail(
-        rules == Rules::Stack ? PyExc_TypeError : PyExc_RuntimeError, "Could not infer dtype of ",
+        rules == Rules::Items ? PyExc_RuntimeError : PyExc_TypeError, "Could not infer dtype of ",
         type_name(object), " at ", position_.where(depth),
         rules == Rules::Stack
             ? "; default_collate: batch must contain tensors, numpy arrays, numbers, dicts or lists"
@@ -325,7 +352,7 @@ void Walk::visit_unknown(py::handle object, size_t depth) {
 }
 
 bool Walk::admit(ArrayView& view, ScalarType type, Kind kind, size_t depth) {
-  position_.require_array(view.shape, kind, depth);
+  position_.require_array(view.shape, kind, depth, survey_.takes_tensor_as_number);
   view.strides.resize(view.shape.size());
   note(type);
   if (writer_ != nullptr && may_not_fit(view.element.type, dtype_.type(), survey_.rules)) {
@@ -368,25 +395,30 @@ void Walk::visit_tensor(py::handle object, size_t depth) {
       dtype_.type() != ScalarType::Bool && tensor.sym_numel() == 1) {
     return visit_unknown(object, depth);  // torch takes it if its imaginary part is zero.
   }
-  if (is_plain && (!has_modes || is_faking())) {  // Among fake tensors, a real one is a constant.
+  const bool has_history = survey_.keeps_history && records_history(tensor);
+  // Among fake tensors, a real one is a constant.
+  if (is_plain && !has_history && (!has_modes || is_faking() || is_only_observed())) {
     ArrayView view = view_tensor(tensor);
     return admit_and_queue(object, view, Kind::Tensor, depth);
   }
   flush();
   Dims shape = shape_of(tensor);
-  position_.require_array(shape, Kind::Tensor, depth);
+  position_.require_array(shape, Kind::Tensor, depth, survey_.takes_tensor_as_number);
   note(type);
   if (writer_ == nullptr) {
     return;
   }
   const bool stays_on_device = writer_->leaves_host() && !tensor.is_cpu() &&
                                !may_not_fit(type, dtype_.type(), survey_.rules);
-  if (!has_modes && !stays_on_device) {
+  if (!has_modes && !has_history && !stays_on_device) {
     return visit_foreign(object, classify(object), depth);
   }
   if (is_plain) {
     ArrayView view = view_tensor(tensor);
     admit(view, type, Kind::Tensor, depth);
+  } else if (survey_.rules == Rules::Exact) {
+    require_tensor_fits(object, dtype_.type(),
+                        [&](IntArrayRef inner) { return position_.where(depth, inner); });
   }
   if (writer_ != nullptr) {
     writer_->defer(object, position_.index(depth));
@@ -432,7 +464,14 @@ void Walk::visit_masked(py::handle object, const Traits& traits, size_t depth) {
 
 /// Any object that has to be read through a protocol.
 void Walk::visit_foreign(py::handle object, const Traits& traits, size_t depth) {
-  flush();
+  if (survey_.rules == Rules::Items &&
+      is_short_plain_buffer(object, traits, position_.expected(depth))) {
+    return visit_iterable(object, depth);
+  }
+  if (!traits
+           .agrees) {  // A library that we know runs none of the user's code to hand over an array.
+    flush();
+  }
   // An object that only the walk refers to was made by its sequence, and will not be met again.
   const bool is_transient = object.ref_count() == 1 && !object.is(root_);
   Readings::Entry& entry = survey_.readings.recall(object, traits);
@@ -448,17 +487,31 @@ void Walk::visit_foreign(py::handle object, const Traits& traits, size_t depth) 
     if (is_transient || !items || (items.is(object) && traits.offers == 0)) {
       survey_.readings.forget(object);
     }
+    flush();
     return visit_items(object, items, depth);
   }
 
   ArrayView& view = *source.view;
   const bool written = admit(view, source.type(), traits.kind, depth);
+  if (is_free_to_read_again(traits, view)) {
+    if (written) {
+      writer_->queue_view(std::move(view), position_.index(depth));
+    }
+    return survey_.readings.forget(object);
+  }
   if (written) {
     writer_->store_array(view, position_.index(depth));
   }
   const ScalarType type = dtype_.type();
   const bool lossless = source.type() == type && (view.element.type == type || is_integer(type));
-  if (is_transient) {
+  // Unless the result can stand in for it, a source that may be a copy is best not kept. Its
+  // sequence, the walk and its entry hold three references; with no more, this walk will not meet
+  // it again.
+  const bool is_spent =
+      written && writer_->is_aimed() && !writer_->is_dense_result() && object.ref_count() <= 3 &&
+      (traits.agrees || !dtype_.is_open()) &&
+      (view.protocol == Protocol::ArrayMethod || view.protocol == Protocol::ArrayInterface);
+  if (is_transient || is_spent) {
     survey_.readings.forget(object);
   } else if (written && writer_->is_dense_result() && (lossless || !dtype_.is_open())) {
     // The result now holds its values, so the source, which may be a copy, can go.

@@ -48,6 +48,27 @@ struct Input {
   Element element;
 };
 
+class Coefficients;
+
+/// Says that each value x is written as (x * scale - mean[k]) / std[k]. The element's k is `first`,
+/// plus its index along `axis` if there is one.
+struct Affine {
+  const Coefficients* coefficients = nullptr;  ///< Null if values are left as they are.
+  int64_t axis = -1;
+  int64_t first = 0;
+
+  explicit operator bool() const { return coefficients != nullptr; }
+  bool operator==(const Affine&) const = default;
+
+  /// For the part of the array that starts at the leading indices `at`. The last `kept` of those
+  /// axes remain axes of the part, and the others are dropped.
+  [[nodiscard]] Affine part(IntArrayRef at, int64_t kept = 0) const {
+    const int64_t dropped = std::ssize(at) - kept;
+    return {coefficients, axis >= dropped ? axis - dropped : -1,
+            first + (axis >= 0 && axis < std::ssize(at) ? at[axis] : 0)};
+  }
+};
+
 /// Where a copy writes, and as what.
 struct Target {
   std::byte* data;
@@ -56,6 +77,7 @@ struct Target {
   /// Whether a wide integer becomes a double on its way to a floating `type`, and so is rounded
   /// twice.
   bool through_double = false;
+  Affine affine{};  ///< If set, `type` is a real floating type, and the input is real.
 };
 
 inline bool is_empty(IntArrayRef shape) {

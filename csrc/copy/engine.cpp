@@ -9,7 +9,7 @@ namespace {
 
 /// The element count if both sides are one row-major run, and else -1.
 int64_t run_length(IntArrayRef shape, const Target& to, const Input& from) {
-  if (is_packed(from.element)) {
+  if (is_packed(from.element) || to.affine) {
     return -1;
   }
   const int64_t to_size = size_of(to.type);
@@ -34,7 +34,7 @@ void copy(IntArrayRef shape, const Target& to, const Input& from, Runner runner)
     const Conversion conversion(from.element, to.type, to.through_double);
     const int64_t to_size = size_of(to.type);
     const int64_t from_size = size_of(from.element.type);
-    const bool by_aten = suits_aten(to, from, count) && may_use_threads();
+    const bool by_aten = suits_aten(to, from, count);
     schedule(count, count * (to_size + from_size), runner, [&](int64_t first, int64_t last) {
       std::byte* out = to.data + first * to_size;
       const std::byte* in = from.data + first * from_size;
@@ -56,11 +56,12 @@ void Batch::add(IntArrayRef shape, const Target& to, const Input& from) {
     return std::equal(a.begin(), a.end(), b.begin(), b.end(), std::equal_to<>());
   };
   if (plans_.empty() || last_.element != from.element || last_.type != to.type ||
-      last_.through_double != to.through_double || !same(shape, last_.shape) ||
-      !same(from.strides, last_.from_strides) || !same(to.strides, last_.to_strides)) {
+      last_.through_double != to.through_double || last_.affine != to.affine ||
+      !same(shape, last_.shape) || !same(from.strides, last_.from_strides) ||
+      !same(to.strides, last_.to_strides)) {
     plans_.emplace_back(shape, to, from);
-    last_ = {Dims(shape),  Dims(to.strides), Dims(from.strides),
-             from.element, to.type,          to.through_double};
+    last_ = {Dims(shape), Dims(to.strides),  Dims(from.strides), from.element,
+             to.type,     to.through_double, to.affine};
   }
   add_like_last(to.data, from.data);
 }

@@ -45,6 +45,7 @@ class Batch {
     Element element;
     ScalarType type = ScalarType::Undefined;
     bool through_double = false;
+    Affine affine{};
   };
 
   Layout last_;

@@ -30,9 +30,15 @@ Plan::Plan(IntArrayRef shape, const Target& to, const Input& from)
       traffic_(c10::multiply_integers(shape) * (from_size_ + to_size_)),
       conversion_(from.element, to.type, to.through_double),
       packed_(is_packed(element_)),
-      move_only_(conversion_.is_identity() && !packed_),
+      move_only_(conversion_.is_identity() && !packed_ && !to.affine),
       tiling_(shape, to, from, kTileBytes / std::max(from_size_, to_size_)) {
   const Extent tile = tiling_.tile();
+  if (to.affine) {
+    const Steps k = tiling_.k();
+    normalisation_.emplace(from.element, to.type, *to.affine.coefficients,
+                           /*varies=*/k.column != 0);
+    wraps_rows_ = k.row == 0 && (k.column == 0 || tile.columns == to.affine.coefficients->count());
+  }
   const auto needs_buffer = [&](Steps steps, int64_t size) {
     const bool gaps = tile.rows > 1 && steps.row != tile.columns * size;
     return tile.columns > 1 && (steps.column != size || (gaps && tile.columns < kShortRow));
@@ -74,13 +80,16 @@ Plan::Rows Plan::gather(const std::byte* from, int64_t offset, Extent extent,
   return {from + offset, tiling_.from().row};
 }
 
-void Plan::convert(std::byte* to, int64_t to_step, Rows from, Extent extent) const {
-  if (from.step == extent.columns * from_size_ && to_step == extent.columns * to_size_) {
-    conversion_(to, from.data, extent.rows * extent.columns);
-    return;
+void Plan::convert(std::byte* to, int64_t to_step, Rows from, Extent extent, int64_t k) const {
+  if (from.step == extent.columns * from_size_ && to_step == extent.columns * to_size_ &&
+      wraps_rows_) {
+    extent = {1, extent.rows * extent.columns};
   }
   for (int64_t row = 0; row < extent.rows; ++row) {
-    conversion_(to + row * to_step, from.data + row * from.step, extent.columns);
+    std::byte* out = to + row * to_step;
+    const std::byte* in = from.data + row * from.step;
+    normalisation_ ? (*normalisation_)(out, in, extent.columns, k + row * tiling_.k().row)
+                   : conversion_(out, in, extent.columns);
   }
 }
 
@@ -116,20 +125,21 @@ void Plan::run_wide_transpose(std::byte* to, const std::byte* from, int64_t firs
   const auto staging = std::make_unique_for_overwrite<Buffer<kStagingBytes>>();
   auto& staged = staging->bytes;
   const int64_t step = tiling_.from().column;
-  tiling_.for_each(first, last, [&](int64_t to_offset, int64_t from_offset, Extent extent) {
-    for (int64_t column = 0; column < extent.columns; ++column) {
-      const std::byte* run = from + from_offset + column * step;
-      if (column + kColumnsAhead < extent.columns) {
-        for (int64_t byte = 0; byte < extent.rows * from_size_ + kCacheLine - 1;
-             byte += kCacheLine) {
-          __builtin_prefetch(run + kColumnsAhead * step + byte);
+  tiling_.for_each(
+      first, last, [&](int64_t to_offset, int64_t from_offset, Extent extent, int64_t /*k*/) {
+        for (int64_t column = 0; column < extent.columns; ++column) {
+          const std::byte* run = from + from_offset + column * step;
+          if (column + kColumnsAhead < extent.columns) {
+            for (int64_t byte = 0; byte < extent.rows * from_size_ + kCacheLine - 1;
+                 byte += kCacheLine) {
+              __builtin_prefetch(run + kColumnsAhead * step + byte);
+            }
+          }
+          conversion_(staged.data() + column * tiling_.staging_pitch(), run, extent.rows);
         }
-      }
-      conversion_(staged.data() + column * tiling_.staging_pitch(), run, extent.rows);
-    }
-    streamer_ != nullptr ? stream_out(to + to_offset, staged.data(), extent)
-                         : out_(to + to_offset, staged.data(), extent);
-  });
+        streamer_ != nullptr ? stream_out(to + to_offset, staged.data(), extent)
+                             : out_(to + to_offset, staged.data(), extent);
+      });
 }
 
 void Plan::run(std::byte* to, const std::byte* from, int64_t first, int64_t last) const {
@@ -138,26 +148,28 @@ void Plan::run(std::byte* to, const std::byte* from, int64_t first, int64_t last
     return;
   }
   if (move_only_) {
-    tiling_.for_each(first, last, [&](int64_t to_offset, int64_t from_offset, Extent extent) {
-      in_(to + to_offset, from + from_offset, extent);
-    });
+    tiling_.for_each(first, last,
+                     [&](int64_t to_offset, int64_t from_offset, Extent extent, int64_t /*k*/) {
+                       in_(to + to_offset, from + from_offset, extent);
+                     });
     return;
   }
   Buffer<kTileBytes> gathered;
   Buffer<kTileBytes> converted;
-  tiling_.for_each(first, last, [&](int64_t to_offset, int64_t from_offset, Extent extent) {
-    if (conversion_.is_identity() && !scatters_ && extent.rows == 1) {
-      unpack(to + to_offset, from, from_offset, tiling_.from(), extent, element_);
-      return;
-    }
-    const Rows rows = gather(from, from_offset, extent, gathered.bytes.data());
-    if (scatters_) {
-      convert(converted.bytes.data(), out_.from.row, rows, extent);
-      out_(to + to_offset, converted.bytes.data(), extent);
-    } else {
-      convert(to + to_offset, tiling_.to().row, rows, extent);
-    }
-  });
+  tiling_.for_each(
+      first, last, [&](int64_t to_offset, int64_t from_offset, Extent extent, int64_t k) {
+        if (conversion_.is_identity() && !normalisation_ && !scatters_ && extent.rows == 1) {
+          unpack(to + to_offset, from, from_offset, tiling_.from(), extent, element_);
+          return;
+        }
+        const Rows rows = gather(from, from_offset, extent, gathered.bytes.data());
+        if (scatters_) {
+          convert(converted.bytes.data(), out_.from.row, rows, extent, k);
+          out_(to + to_offset, converted.bytes.data(), extent);
+        } else {
+          convert(to + to_offset, tiling_.to().row, rows, extent, k);
+        }
+      });
 }
 
 void Plan::read(const std::byte* from, int64_t first, int64_t last,
@@ -166,23 +178,24 @@ void Plan::read(const std::byte* from, int64_t first, int64_t last,
   Buffer<kTileBytes> converted;
   const int64_t packed_row = tiling_.tile().columns * from_size_;
   const Mover pack(from_size_, tiling_.tile(), {packed_row, from_size_}, tiling_.from());
-  tiling_.for_each(first, last, [&](int64_t /*to_offset*/, int64_t offset, Extent extent) {
-    Rows rows{from + offset, tiling_.from().row};
-    if (!move_only_) {
-      rows = gather(from, offset, extent, gathered.bytes.data());
-      convert(converted.bytes.data(), extent.columns * to_size_, rows, extent);
-      rows = {converted.bytes.data(), extent.columns * to_size_};
-    } else if (gathers_) {
-      pack(gathered.bytes.data(), rows.data, extent);
-      rows = {gathered.bytes.data(), packed_row};
-    }
-    if (rows.step == extent.columns * to_size_) {
-      extent = {1, extent.rows * extent.columns};
-    }
-    for (int64_t row = 0; row < extent.rows; ++row) {
-      consume(rows.data + row * rows.step, extent.columns);
-    }
-  });
+  tiling_.for_each(first, last,
+                   [&](int64_t /*to_offset*/, int64_t offset, Extent extent, int64_t k) {
+                     Rows rows{from + offset, tiling_.from().row};
+                     if (!move_only_) {
+                       rows = gather(from, offset, extent, gathered.bytes.data());
+                       convert(converted.bytes.data(), extent.columns * to_size_, rows, extent, k);
+                       rows = {converted.bytes.data(), extent.columns * to_size_};
+                     } else if (gathers_) {
+                       pack(gathered.bytes.data(), rows.data, extent);
+                       rows = {gathered.bytes.data(), packed_row};
+                     }
+                     if (rows.step == extent.columns * to_size_) {
+                       extent = {1, extent.rows * extent.columns};
+                     }
+                     for (int64_t row = 0; row < extent.rows; ++row) {
+                       consume(rows.data + row * rows.step, extent.columns);
+                     }
+                   });
 }
 
 }  // namespace tde::copy

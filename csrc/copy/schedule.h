@@ -1,4 +1,4 @@
-// Spreads large work over torch's thread pool.
+// Spreads large work over as many threads as torch.set_num_threads allows.
 #pragma once
 
 #include <c10/util/FunctionRef.h>
@@ -13,9 +13,6 @@ using Runner = void (*)(c10::function_ref<void()> stretch);
 
 /// Work that moves fewer bytes than this runs at once on the calling thread.
 constexpr int64_t kLargeTraffic = int64_t{256} << 10;
-
-/// False in a forked child, where the thread pool would hang.
-bool may_use_threads();
 
 /// Calls `work(first, last)` on ranges that cover [0, units). `traffic` is the bytes they move.
 void schedule(int64_t units, int64_t traffic, Runner runner,

@@ -30,35 +30,43 @@ class Tiling {
   [[nodiscard]] Steps to() const { return {rows_.to, columns_.to}; }
   [[nodiscard]] Steps from() const { return {rows_.from, columns_.from}; }
 
-  /// Calls `visit(to_offset, from_offset, extent)` for the tiles numbered [first, last).
+  /// How the k of the target's Affine changes from row to row, and from column to column (0 or 1).
+  [[nodiscard]] Steps k() const { return {rows_.k, columns_.k}; }
+
+  /// Calls `visit(to_offset, from_offset, extent, k)` for the tiles numbered [first, last).
   template <class Visitor>
   void for_each(int64_t first, int64_t last, Visitor visit) const {
     if (count_ == 1) {
-      visit(to_origin_, from_origin_, tile_);
+      visit(to_origin_, from_origin_, tile_, k_origin_);
       return;
     }
     const auto loops = static_cast<int64_t>(loops_.size());
     Dims index(loops);
     int64_t to = to_origin_;
     int64_t from = from_origin_;
+    int64_t k = k_origin_;
     for (int64_t d = loops - 1, rest = first; rest != 0; --d) {
       index[d] = rest % loops_[d].extent;
       rest /= loops_[d].extent;
       to += index[d] * loops_[d].to;
       from += index[d] * loops_[d].from;
+      k += index[d] * loops_[d].k;
     }
     for (int64_t number = first; number < last; ++number) {
       visit(to, from,
             Extent{std::min(tile_.rows, rows_.extent - index[loops - 2] * tile_.rows),
-                   std::min(tile_.columns, columns_.extent - index[loops - 1] * tile_.columns)});
+                   std::min(tile_.columns, columns_.extent - index[loops - 1] * tile_.columns)},
+            k);
       for (int64_t d = loops - 1; d >= 0; --d) {
         if (++index[d] < loops_[d].extent) {
           to += loops_[d].to;
           from += loops_[d].from;
+          k += loops_[d].k;
           break;
         }
         to -= (index[d] - 1) * loops_[d].to;
         from -= (index[d] - 1) * loops_[d].from;
+        k -= (index[d] - 1) * loops_[d].k;
         index[d] = 0;
       }
     }
@@ -69,6 +77,7 @@ class Tiling {
     int64_t extent = 1;
     int64_t to = 0;
     int64_t from = 0;
+    int64_t k = 0;
   };
 
   void reverse(Axis& axis);
@@ -82,6 +91,7 @@ class Tiling {
   Extent tile_{};
   int64_t to_origin_ = 0;
   int64_t from_origin_ = 0;
+  int64_t k_origin_;
   int64_t count_ = 1;
   int64_t staging_pitch_ = 0;
 };

@@ -4,19 +4,24 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_strided.h>
+#include <c10/core/CPUAllocator.h>
 #include <sys/mman.h>
 
+#include "core/reuse.h"
 #include "runtime/modes.h"
 #include "runtime/torch_python.h"
 
 namespace tde {
 namespace {
 
-at::Tensor allocate_shared(IntArrayRef shape, ScalarType type, IntArrayRef strides) {
+c10::Storage shared_storage(size_t bytes) {
   static Imported new_shared("torch", "UntypedStorage._new_shared");
-  const size_t bytes = at::detail::computeStorageNbytesContiguous(shape, size_of(type));
-  return tensor_over(unpack_storage(new_shared.get()(bytes, py::arg("device") = "cpu")), shape,
-                     strides.empty() ? IntArrayRef(row_major_strides(shape, 1)) : strides, type);
+  return unpack_storage(new_shared.get()(bytes, py::arg("device") = "cpu"));
+}
+
+c10::Storage reused_storage(size_t bytes) {
+  return {c10::Storage::use_byte_size_t(), bytes, allocate_reused(bytes), c10::GetCPUAllocator(),
+          /*resizable=*/true};
 }
 
 }  // namespace
@@ -26,8 +31,14 @@ bool Placement::uploads_directly() const {
 }
 
 at::Tensor Placement::allocate(IntArrayRef shape, ScalarType type, IntArrayRef strides) const {
-  if (memory_ == Memory::Shared && !is_empty(shape)) {
-    return allocate_shared(shape, type, strides);
+  if (memory_ == Memory::Shared || memory_ == Memory::Reused) {
+    const bool is_shared = memory_ == Memory::Shared;
+    const size_t bytes = at::detail::computeStorageNbytesContiguous(shape, size_of(type));
+    if (bytes >= (is_shared ? 1 : kLeastReused)) {
+      return tensor_over(is_shared ? shared_storage(bytes) : reused_storage(bytes), shape,
+                         strides.empty() ? IntArrayRef(row_major_strides(shape, 1)) : strides,
+                         type);
+    }
   }
   const bool pinned = memory_ == Memory::Pinned;
   if (const auto accelerator = pinned ? at::getAccelerator(/*checked=*/false) : std::nullopt) {
@@ -66,7 +77,7 @@ at::Tensor Placement::move(const at::Tensor& tensor, ScalarType type, bool copy)
   }
   initialize_device(device_);
   at::Tensor result;
-  without_gil([&] { result = tensor.to(device_, type, /*non_blocking=*/false, copy); });
+  without_gil([&] { result = tensor.to(device_, type, non_blocking_ && !device_.is_cpu(), copy); });
   return result;
 }
 

@@ -15,12 +15,14 @@ class Placement {
   /// The kind of host memory that a result is assembled in.
   enum class Memory : uint8_t {
     Heap,
+    Reused,  ///< The heap, by way of the cache in core/reuse.h.
     Pinned,
     Shared,  ///< Between processes, as a DataLoader worker's batch must be.
   };
 
-  explicit Placement(c10::Device device = c10::kCPU, Memory memory = Memory::Heap)
-      : device_(device), memory_(memory) {}
+  explicit Placement(c10::Device device = c10::kCPU, Memory memory = Memory::Heap,
+                     bool non_blocking = false)
+      : device_(device), memory_(memory), non_blocking_(non_blocking) {}
 
   [[nodiscard]] c10::Device device() const { return device_; }
   /// False for the meta device, whose results need only allocate_on_device().
@@ -41,12 +43,17 @@ class Placement {
                                               IntArrayRef strides = {}) const;
   /// Brings any tensor here as `type`, through ATen. Unless `copy`, it may be returned as it is.
   [[nodiscard]] at::Tensor convert(const at::Tensor& tensor, ScalarType type, bool copy) const;
+  /// For a result that ATen has put together, and so may not be in the memory asked for.
+  [[nodiscard]] at::Tensor pin_if_asked(at::Tensor result) const {
+    return memory_ == Memory::Pinned && result.is_cpu() ? result.pin_memory() : std::move(result);
+  }
 
  private:
   [[nodiscard]] at::Tensor move(const at::Tensor& tensor, ScalarType type, bool copy) const;
 
   c10::Device device_;
   Memory memory_;
+  bool non_blocking_;  ///< Passed to Tensor.to for a move to a device, never for one to the host.
 };
 
 /// A host tensor over the start of `storage`, with `strides` in elements.

@@ -22,6 +22,9 @@ void transfer_parts(const Parts& parts, const Target& to) {
       for (int64_t column = 0; column < parts.columns(); ++column) {
         const Block block = parts.block(chunk, column, first, std::min(band, rows - first));
         place.data = to.data + (row + first) * to.strides[0] + column * column_step;
+        place.affine = parts.is_table() && to.affine.axis == 1
+                           ? to.affine.part({0, column})
+                           : to.affine.part(row + first, /*kept=*/1);
         batch.add(block.shape, place, block.input());
         if (batch.full()) {
           batch.run(without_gil);

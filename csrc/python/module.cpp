@@ -48,6 +48,7 @@ PYBIND11_MODULE(_C, module) {
   tde::bind_copy_into(module);
   tde::bind_export(module);
   tde::bind_collate(module);
+  tde::bind_batches(module);
   tde::register_operators();
   module.def("_force_portable", tde::copy::force_portable, pybind11::arg("forced"));
 }

@@ -6,6 +6,7 @@
 
 #include "assemble/copy_into.h"
 #include "assemble/drop_in.h"
+#include "assemble/stack.h"
 #include "python/bindings.h"
 #include "runtime/modes.h"
 #include "runtime/torch_python.h"
@@ -20,8 +21,13 @@ c10::FunctionSchema parse_schema(const char* text) {
   const c10::FunctionSchema schema = torch::jit::parseSchema(text);
   std::vector<c10::Argument> arguments;
   for (const c10::Argument& argument : schema.arguments()) {
-    const bool is_any = argument.type()->kind() == c10::TypeKind::AnyType;
-    arguments.push_back(is_any ? argument.cloneWithType(c10::PyObjectType::get()) : argument);
+    const auto optional = argument.type()->cast<c10::OptionalType>();
+    const c10::TypePtr object = c10::PyObjectType::get();
+    const bool is_any =
+        (optional ? optional->getElementType() : argument.type())->kind() == c10::TypeKind::AnyType;
+    arguments.push_back(
+        !is_any ? argument
+                : argument.cloneWithType(optional ? c10::OptionalType::create(object) : object));
   }
   c10::FunctionSchema result = schema.cloneWithArguments(std::move(arguments));
   result.setAliasAnalysis(c10::AliasAnalysisKind::CONSERVATIVE);
@@ -45,6 +51,9 @@ void run_boxed(const c10::OperatorHandle& op, Stack& stack,
 }
 
 py::object object_of(const c10::IValue& value) {
+  if (value.isNone()) {
+    return py::none();
+  }
   return value.isTensor() ? wrap_tensor(value.toTensor()) : hold(value.toPyObject());
 }
 
@@ -74,6 +83,20 @@ void copy_into_kernel(const c10::OperatorHandle& op, Stack* stack) {
   run_boxed(op, *stack, [](c10::ArrayRef<c10::IValue> values) {
     copy_into(object_of(values[0]), object_of(values[1]));
     return c10::IValue();
+  });
+}
+
+void stack_kernel(const c10::OperatorHandle& op, Stack* operands) {
+  run_boxed(op, *operands, [](c10::ArrayRef<c10::IValue> values) {
+    std::array<py::object, 5> objects;
+    std::ranges::transform(values.slice(2, objects.size()), objects.begin(), object_of);
+    const auto& [permute, scale, mean, deviation, out] = objects;
+    return unpack_tensor(stack(object_of(values[0]), {values[1].toOptional<ScalarType>(),
+                                                      {permute, scale, mean, deviation},
+                                                      out,
+                                                      values[7].toOptional<c10::Device>(),
+                                                      values[8].toBool(),
+                                                      values[9].toBool()}));
   });
 }
 
@@ -120,6 +143,12 @@ void register_operators() {
       "bool? requires_grad=None) -> Tensor");
   define<constructor_kernel<Constructor::FromDLPack>>(
       library, "from_dlpack(Any ext_tensor, *, Device? device=None, bool? copy=None) -> Tensor");
+  define<stack_kernel>(
+      library,
+      "stack(Any arrays, *, ScalarType? dtype=None, Any? permute=None, Any? scale=None, Any "
+      "mean=None, "
+      "Any? std=None, Tensor? out=None, Device? device=None, bool pin_memory=False, "
+      "bool non_blocking=False) -> Tensor");
   define<copy_into_kernel>(library, "copy_into(Any dst, Any src) -> ()");
   define<is_device_type_kernel>(library, "is_device_type(Tensor tensor, str name) -> bool");
 }

@@ -18,6 +18,16 @@ inline bool is_plain_eager() {
   return (included.raw_repr() & ~c10::default_included_set.raw_repr()) == 0;
 }
 
+/// Whether the only modes are ordinary TorchDispatchModes, which may look at operators but build no
+/// graph of them. torch's constructors read tensors in a list behind the back of those.
+inline bool is_only_observed() {
+  using Key = c10::impl::TorchDispatchModeKey;
+  using Modes = c10::impl::TorchDispatchModeTLS;
+  const uint64_t harmless = c10::default_included_set.raw_repr() | c10::python_ks.raw_repr();
+  return (c10::impl::tls_local_dispatch_key_set().included_.raw_repr() & ~harmless) == 0 &&
+         !Modes::get_mode(Key::PROXY) && !Modes::get_mode(Key::FUNCTIONAL);
+}
+
 /// Whether a FakeTensorMode is active.
 inline bool is_faking() {
   return c10::impl::TorchDispatchModeTLS::get_mode(c10::impl::TorchDispatchModeKey::FAKE)

@@ -4,6 +4,7 @@
 // AVX2 is enabled per function, never per file: an inline function from a shared header, compiled
 // with -mavx2, could be the copy that the linker keeps for everyone.
 #include "copy/kernels/loops.h"
+#include "copy/kernels/normal_loops.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -334,6 +335,7 @@ constexpr Kernels kTable{
     .copy_close_bytes = copy_close_bytes,
     .stream = stream,
     .finish_streaming = finish_streaming,
+    .find_normal_step = loops::find_normal_step<Build>,
 };
 
 }  // namespace

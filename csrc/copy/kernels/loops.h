@@ -153,15 +153,15 @@ RangeTest find_range_test(ScalarType type) {
   });
 }
 
-/// Interleaved to planar: each row of the tile is a channel.
-template <class Word, int Channels>
+/// Interleaved to planar: each row of the tile is a channel. A pixel takes up `Pitch` words.
+template <class Word, int Channels, int Pitch = Channels>
 void split_channels(const Mover& mover, std::byte* to, const std::byte* from, Extent extent) {
   const int64_t plane = mover.to.row;
   TDE_INDEPENDENT_ITERATIONS
   for (int64_t pixel = 0; pixel < extent.columns; ++pixel) {
     for (int channel = 0; channel < Channels; ++channel) {
       store(to + channel * plane + pixel * sizeof(Word),
-            load<Word>(from + (pixel * Channels + channel) * sizeof(Word)));
+            load<Word>(from + (pixel * Pitch + channel) * sizeof(Word)));
     }
   }
 }
@@ -184,6 +184,11 @@ Mover::Kernel channel_loop(const Mover& mover, Extent extent) {
   constexpr int64_t pixel = Channels * sizeof(Word);
   if (extent.rows == Channels && mover.from.column == pixel) {
     return Build::template of<split_channels<Word, Channels>>();
+  }
+  if constexpr (Channels == 3 && sizeof(Word) == 1) {  // As PIL stores RGB, or with alpha left out.
+    if (extent.rows == Channels && mover.from.column == 4) {
+      return Build::template of<split_channels<Word, Channels, 4>>();
+    }
   }
   if (extent.columns == Channels && mover.to.row == pixel) {
     return Build::template of<merge_channels<Word, Channels>>();

@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "copy/kernels/loops.h"
+#include "copy/kernels/normal_loops.h"
 
 namespace tde::copy {
 namespace portable {
@@ -38,6 +39,7 @@ constexpr Kernels kTable{
     .copy_close_bytes = copy_close_bytes,
     .stream = nullptr,
     .finish_streaming = nullptr,
+    .find_normal_step = loops::find_normal_step<Build>,
 };
 
 }  // namespace

@@ -15,6 +15,16 @@ using Step = void (*)(std::byte* to, const std::byte* from, int64_t count);
 /// Whether `count` consecutive values all lie in `range`.
 using RangeTest = bool (*)(const std::byte* values, int64_t count, const Range& range);
 
+/// The terms of (x * scale - mean) * factor. They point at doubles if the input is double, and else
+/// at floats.
+struct NormalTerms {
+  double scale;
+  const void* mean;
+  const void* factor;
+};
+using NormalStep = void (*)(std::byte* to, const std::byte* from, int64_t count,
+                            const NormalTerms& terms);
+
 struct Kernels {
   /// Null if the pair needs no cast, or has to pass through a third type.
   Step (*find_cast)(ScalarType to, ScalarType from);
@@ -35,6 +45,10 @@ struct Kernels {
   Step stream;
   /// Orders what this thread has streamed before its later stores, as other threads see them.
   void (*finish_streaming)();
+
+  /// `from` is uint8, float or double. The step writes doubles if `to` is double, and else floats
+  /// that a cast can round to `to` as if in one go. If `varies`, each value has terms of its own.
+  NormalStep (*find_normal_step)(ScalarType from, ScalarType to, bool varies);
 };
 
 /// The best table that this processor can run, unless the portable one is forced.

@@ -1,0 +1,154 @@
+#include "assemble/stack.h"
+
+#include "assemble/copy_into.h"
+#include "assemble/destination.h"
+#include "runtime/modes.h"
+#include "runtime/torch_python.h"
+#include "sources/tensor.h"
+
+namespace tde {
+namespace {
+
+constexpr auto locate_in_arrays = [](IntArrayRef index) { return "arrays" + index_text(index); };
+
+/// One call, from the point at which the dtype, if it is not to be inferred, is known.
+class Stacking {
+ public:
+  Stacking(py::handle arrays, const TransformArguments& arguments, std::optional<ScalarType> dtype)
+      : arrays_(arrays),
+        dtype_(dtype),
+        normalises_(arguments.normalises()),
+        survey_(Rules::Exact, dtype, locate_in_arrays),
+        outline_(outline_batch()),
+        transform_(arguments, outline_.shape) {}
+
+  /// Where the samples are, which is where the batch goes unless the caller says otherwise.
+  [[nodiscard]] c10::Device home() const {
+    return outline_.device.value_or(default_tensor_device());
+  }
+
+  at::Tensor build(const Placement& placement) {
+    survey_.keeps_history = true;
+    at::Tensor batch;
+    if (!transform_.needs_aten()) {
+      batch = assemble_dense(survey_, arrays_, outline_.shape, placement, transform_.rendering());
+    }
+    if (!batch.defined()) {
+      if (normalises_) {  // The values must not be rounded before the arithmetic.
+        survey_.dtype = DtypeSearch(std::nullopt);
+        find_outline(survey_, arrays_);
+      }
+      batch = transform_.apply(
+          assemble_dense(survey_, arrays_, outline_.shape, Placement(placement.device())), dtype_);
+    }
+    return placement.pin_if_asked(std::move(batch));
+  }
+
+  void require_shape_of_out(IntArrayRef shape) const {
+    if (const Dims wanted = transform_.rendering().result_shape(outline_.shape);
+        shape != IntArrayRef(wanted)) {
+      fail(PyExc_ValueError, "expected out to have the batch's shape, ", tuple_text(wanted),
+           ", but found ", tuple_text(shape));
+    }
+  }
+
+  /// `tensor` is the one that `destination` views, if any. Returns false, having written nothing,
+  /// if the batch has to be made by ATen.
+  bool write(const ArrayView& destination, const at::Tensor& tensor) {
+    if (transform_.needs_aten() || (normalises_ && c10::isComplexType(destination.element.type))) {
+      return false;
+    }
+    survey_.keeps_history = tensor.defined();
+    const Block block = transform_.rendering().as_data(destination);
+    CheckedSource source(survey_, arrays_, std::nullopt, block);
+    if (source.needs_aten()) {
+      return false;
+    }
+    if (tensor.defined()) {
+      begin_writing(tensor, destination, "out");
+    }
+    source.write(transform_.rendering().affine);
+    return true;
+  }
+
+ private:
+  Outline outline_batch() {
+    if (normalises_ && dtype_ && !c10::isFloatingType(*dtype_) && !c10::isComplexType(*dtype_)) {
+      fail(PyExc_TypeError,
+           "expected a floating dtype for the result of scale, mean or std, but found ",
+           dtype_name(*dtype_));
+    }
+    if (normalises_) {
+      survey_.dtype.want_floats();
+    }
+    Outline outline = find_outline(survey_, arrays_);
+    if (outline.shape.empty()) {
+      fail(PyExc_TypeError,
+           "expected arrays to be a sequence of samples, or an array whose first axis is the "
+           "batch, but found a single ",
+           type_name(arrays_));
+    }
+    if (outline.shape[0] == 0 && !outline.device) {
+      fail(PyExc_ValueError, "expected at least one sample in arrays, to give the batch its shape");
+    }
+    return outline;
+  }
+
+  py::handle arrays_;
+  std::optional<ScalarType> dtype_;
+  bool normalises_;
+  Survey survey_;
+  Outline outline_;
+  SampleTransform transform_;
+};
+
+void require_fits_out(const StackArguments& arguments, ScalarType type, c10::Device device) {
+  static Imported device_module("torch.utils", "_device");
+  if (arguments.dtype.value_or(type) != type) {
+    fail(PyExc_TypeError, "expected dtype to be that of out, ", dtype_name(type), ", but found ",
+         dtype_name(*arguments.dtype));
+  }
+  // A default device arrives as if the caller had given it, and `out` overrules it.
+  const bool has_other_device =
+      arguments.device && arguments.device->type() != device.type() &&
+      arguments.device != unpack_device(device_module.get().attr("CURRENT_DEVICE"));
+  if (has_other_device || arguments.pin_memory) {
+    fail(PyExc_ValueError, "out says where the batch goes, so leave out ",
+         has_other_device ? "device" : "pin_memory");
+  }
+}
+
+void stack_into(py::handle arrays, const StackArguments& arguments) {
+  const py::handle out = arguments.out;
+  const at::Tensor tensor = is_tensor(out) ? unpack_tensor(out) : at::Tensor();
+  std::optional<HiddenFromModes> hidden;
+  if (!tensor.defined()) {
+    hidden.emplace();  // No mode can follow a write to foreign memory.
+  }
+  const std::optional<ArrayView> view =
+      tensor.defined() ? view_destination(out, "out") : read_destination(out, "out");
+  const ScalarType type = view ? view->element.type : tensor.scalar_type();
+  const c10::Device device = view ? device_of(*view) : tensor.device();
+  require_fits_out(arguments, type, device);
+  Stacking stacking(arrays, arguments.transform, type);
+  stacking.require_shape_of_out(view ? view->shape : shape_of(tensor));
+  if (!view || !view->on_host() || !stacking.write(*view, tensor)) {
+    copy_into(out, wrap_tensor(stacking.build(
+                       Placement(device, Placement::Memory::Reused, arguments.non_blocking))));
+  }
+}
+
+}  // namespace
+
+py::object stack(py::handle arrays, const StackArguments& arguments) {
+  if (!arguments.out.is_none()) {
+    stack_into(arrays, arguments);
+    return hold(arguments.out);
+  }
+  Stacking stacking(arrays, arguments.transform, arguments.dtype);
+  const auto memory = arguments.pin_memory ? Placement::Memory::Pinned : Placement::Memory::Reused;
+  return wrap_tensor(stacking.build(
+      Placement(arguments.device.value_or(stacking.home()), memory, arguments.non_blocking)));
+}
+
+}  // namespace tde

@@ -1,0 +1,21 @@
+// stack(): samples of one shape become a contiguous batch, permuted, normalised and converted in
+// the one pass that copies them.
+#pragma once
+
+#include "assemble/sample_transform.h"
+
+namespace tde {
+
+struct StackArguments {
+  std::optional<ScalarType> dtype;
+  TransformArguments transform;
+  py::handle out;  ///< May be None.
+  std::optional<c10::Device> device;
+  bool pin_memory = false;
+  bool non_blocking = false;
+};
+
+/// Knows nothing of torch-function modes: a default device must already be in `arguments`.
+py::object stack(py::handle arrays, const StackArguments& arguments);
+
+}  // namespace tde

@@ -1,0 +1,43 @@
+"""`stack`'s permuting and normalising as ATen operators, for what autograd, a device or a tracer holds."""
+
+from typing import Any
+
+import torch
+
+from . import _C
+
+_NEEDS_DOUBLE = (torch.int32, torch.uint32, torch.int64, torch.uint64, torch.float64, torch.complex128)
+
+
+def _term(term: Any, like: torch.Tensor) -> Any:
+    if isinstance(term, (int, float)):
+        return term
+    if not isinstance(term, torch.Tensor):
+        term = _C.stack([term], dtype=like.real.dtype, device=like.device)[0]
+    return term.to(like.device, like.real.dtype)
+
+
+def transform(
+    batch: torch.Tensor, dtype: torch.dtype | None, permute: Any, scale: Any, mean: Any, std: Any
+) -> torch.Tensor:
+    """The arguments have been checked. Unless it normalises, `batch` already has the dtype."""
+    if scale is not None or mean is not None or std is not None:
+        if dtype is None:
+            is_whole = not (batch.is_floating_point() or batch.is_complex())
+            dtype = torch.get_default_dtype() if is_whole else batch.dtype
+        if batch.is_complex() and not dtype.is_complex:
+            raise TypeError(
+                f"cannot store the complex values of arrays as {dtype}; take .real or abs() first"
+            )
+        real = torch.float64 if batch.dtype in _NEEDS_DOUBLE or dtype in _NEEDS_DOUBLE else torch.float32
+        batch = batch.to(torch.promote_types(real, torch.complex64) if batch.is_complex() else real)
+        if scale is not None:
+            batch = batch * _term(scale, batch)
+        if mean is not None:
+            batch = batch - _term(mean, batch)
+        if std is not None:
+            batch = batch / _term(std, batch)
+        batch = batch.to(dtype)
+    if permute is not None:
+        batch = batch.permute(0, *[1 + int(axis) % len(permute) for axis in permute])
+    return batch.contiguous()
