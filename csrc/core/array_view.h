@@ -29,6 +29,7 @@ const char* name_of(Protocol protocol);
 /// Where a view's memory came from, which says who else can see a write to it.
 enum class Provenance : uint8_t {
   Own,        ///< It is the source's own memory.
+  Lent,       ///< It is the source's own memory, which may be copied from but never shared.
   Uncertain,  ///< It is the source's own or a copy, and the protocol does not say which.
   Copied,     ///< The producer says that it is a copy.
   Private,    ///< It was made for this call, and nothing else refers to it.

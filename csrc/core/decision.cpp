@@ -110,6 +110,9 @@ const char* layout_obstacle(const ArrayView& view) {
   if (view.column) {
     return "its data is in several chunks or columns";
   }
+  if (view.provenance == Provenance::Lent) {
+    return "its library lends its memory only to be copied";
+  }
   switch (view.element.encoding) {
     case Encoding::Swapped:
       return "its byte order is not the machine's";

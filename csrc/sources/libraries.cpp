@@ -5,6 +5,7 @@
 #include <array>
 
 #include "sources/pandas.h"
+#include "sources/pillow.h"
 #include "sources/pyarrow.h"
 
 namespace tde {
@@ -35,6 +36,9 @@ constexpr std::array kLibraries{
     Library{.package = "numpy"},
     // Before version 3, pandas does not say that its arrays are read-only.
     Library{.package = "pandas", .immutable = true, .read = read_pandas, .by_position = "iloc"},
+    // Its Arrow export has no shape and no mode, so only its own reader can use it.
+    Library{
+        .package = "PIL.Image", .class_suffix = "Image", .skipped = kArrow, .read = read_pillow},
     Library{.package = "polars", .immutable = true},
     // Its DLPack export of tensors has the wrong strides for some permutations, and hides nulls.
     Library{.package = "pyarrow",
