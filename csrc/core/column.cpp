@@ -74,6 +74,17 @@ Parts::Parts(const Column& whole) : whole_(whole) {
   strides_.push_back(row_stride);
   std::ranges::reverse(shape_);
   std::ranges::reverse(strides_);
+  if (!is_table()) {
+    return;
+  }
+  columns_ = groups();
+  if (std::ranges::any_of(whole.children, [](const Column& child) { return child.repeats > 1; })) {
+    columns_ = 0;
+    first_columns_.reserve(groups());
+    for (const Column& child : whole.children) {
+      first_columns_.push_back(std::exchange(columns_, columns_ + child.repeats));
+    }
+  }
 }
 
 Dims Parts::shape() const {
@@ -86,12 +97,29 @@ Dims Parts::shape() const {
 }
 
 Block Parts::block(int64_t chunk, int64_t column, int64_t first, int64_t count) const {
-  const Column& leaf = is_table() ? whole_.children[column] : whole_.leaf();
+  if (first_columns_.empty()) {
+    return group_block(chunk, column, first, count);
+  }
+  const int64_t group =
+      std::ranges::upper_bound(first_columns_, column) - first_columns_.begin() - 1;
+  Block block = group_block(chunk, group, first, count);
+  block.data += (column - first_columns_[group]) * whole_.children[group].repeat_stride;
+  block.shape.resize(1);
+  block.strides.resize(1);
+  return block;
+}
+
+Block Parts::group_block(int64_t chunk, int64_t group, int64_t first, int64_t count) const {
+  const Column& leaf = is_table() ? whole_.children[group] : whole_.leaf();
   const Chunk& values = leaf.chunks[chunk];
   Block block{const_cast<std::byte*>(values.data), shape_, strides_, leaf.element};
   block.shape[0] = count;
   if (is_table()) {
     block.strides[0] = leaf.stride;
+  }
+  if (leaf.repeats > 1) {
+    block.shape.push_back(leaf.repeats);
+    block.strides.push_back(leaf.repeat_stride);
   }
   if (block.element.encoding == Encoding::Bits) {
     block.element.detail = values.first + first * block.strides[0];

@@ -56,6 +56,10 @@ struct Column {
   int64_t stride = 0;  ///< Between the entries of Chunk::data, in bytes, or in bits for bits.
   /// The length of every row of a list, or -1 if they are not known to be equal.
   int64_t width = -1;
+  /// A table's child of Numbers may stand for several neighbouring columns, whose data lie
+  /// `repeat_stride` bytes apart. Its chunks are those of the first.
+  int64_t repeats = 1;
+  int64_t repeat_stride = 0;
   std::optional<Cell> cell;
   /// Chunk i of each child holds just the rows that chunk i here refers to, unless said above.
   c10::SmallVector<Chunk, 1> chunks;
@@ -104,7 +108,12 @@ class Parts {
 
   [[nodiscard]] bool is_table() const { return whole_.form == Column::Form::Struct; }
   [[nodiscard]] int64_t chunks() const { return std::ssize(whole_.chunks); }
-  [[nodiscard]] int64_t columns() const { return is_table() ? std::ssize(whole_.children) : 1; }
+  [[nodiscard]] int64_t columns() const { return columns_; }
+  /// A group is the neighbouring columns that one child of a table stands for.
+  [[nodiscard]] int64_t groups() const { return is_table() ? std::ssize(whole_.children) : 1; }
+  [[nodiscard]] int64_t first_column(int64_t group) const {
+    return first_columns_.empty() ? group : first_columns_[group];
+  }
   [[nodiscard]] int64_t rows(int64_t chunk) const { return whole_.chunks[chunk].length; }
   [[nodiscard]] int64_t row_stride() const { return strides_.front(); }
   /// The shape of the whole.
@@ -112,6 +121,8 @@ class Parts {
 
   /// The rows [first, first + count) of one chunk. A table's blocks have one dimension.
   [[nodiscard]] Block block(int64_t chunk, int64_t column, int64_t first, int64_t count) const;
+  /// As block(), for a whole group. One of several columns has them as a second dimension.
+  [[nodiscard]] Block group_block(int64_t chunk, int64_t group, int64_t first, int64_t count) const;
 
   /// Calls `visit(block, first_row, column)` for each chunk in turn, and each column within it.
   void for_each(c10::function_ref<void(const Block&, int64_t, int64_t)> visit) const;
@@ -121,6 +132,8 @@ class Parts {
   /// The dimensions of one row, for a list. The first entry, for the rows, has only its stride.
   Dims shape_;
   Dims strides_;
+  int64_t columns_ = 1;
+  std::vector<int64_t> first_columns_;  ///< Of each group. Empty if each has one column.
 };
 
 }  // namespace tde

@@ -7,6 +7,22 @@ namespace {
 
 constexpr int64_t kBandBytes = int64_t{32} << 10;
 
+/// Whether the block is one short run of memory on both sides, which needs no plan and would gain
+/// nothing from a batch.
+bool is_short_run(const Block& block, const Target& to) {
+  constexpr int64_t kLongestShortRun = 512;
+  const int64_t from_size = size_of(block.element.type);
+  const int64_t to_size = size_of(to.type);
+  int64_t count = 1;
+  for (size_t d = block.shape.size(); d-- > 0; count *= block.shape[d]) {
+    if (block.shape[d] > 1 &&
+        (block.strides[d] != count * from_size || to.strides[d] != count * to_size)) {
+      return false;
+    }
+  }
+  return count <= kLongestShortRun && block.element.encoding != Encoding::Bits;
+}
+
 void transfer_parts(const Parts& parts, const Target& to) {
   // Into a row-major target, a table's columns take turns on a band of rows that stays in cache.
   const bool in_bands = parts.is_table() && std::abs(to.strides[0]) > std::abs(to.strides[1]);
@@ -14,14 +30,19 @@ void transfer_parts(const Parts& parts, const Target& to) {
       in_bands ? std::max<int64_t>(256, kBandBytes / std::abs(to.strides[0])) : kMaxBytes;
   const int64_t column_step = parts.is_table() ? to.strides[1] : 0;
   Target place = to;
-  place.strides = parts.is_table() ? to.strides.slice(0, 1) : to.strides;
   copy::Batch batch;
   for (int64_t chunk = 0, row = 0; chunk < parts.chunks(); row += parts.rows(chunk++)) {
     const int64_t rows = parts.rows(chunk);
     for (int64_t first = 0; first < rows; first += band) {
-      for (int64_t column = 0; column < parts.columns(); ++column) {
-        const Block block = parts.block(chunk, column, first, std::min(band, rows - first));
+      for (int64_t group = 0; group < parts.groups(); ++group) {
+        const int64_t column = parts.first_column(group);
+        const Block block = parts.group_block(chunk, group, first, std::min(band, rows - first));
+        place.strides = to.strides.slice(0, block.shape.size());
         place.data = to.data + (row + first) * to.strides[0] + column * column_step;
+        if (is_short_run(block, place)) {
+          copy::copy(block.shape, place, block.input(), without_gil);
+          continue;
+        }
         batch.add(block.shape, place, block.input());
         if (batch.full()) {
           batch.run(without_gil);

@@ -2,6 +2,7 @@
 
 #include "sources/arrow_chunk.h"
 #include "sources/arrow_schema.h"
+#include "sources/libraries.h"
 
 namespace tde {
 namespace {
@@ -15,6 +16,7 @@ using arrow::Stream;
 struct HeldChunks {
   py::object producer;
   std::vector<Owned<Array>> chunks;
+  std::optional<Owned<Stream>> stream{};  ///< Held in place of the chunks that were released.
 };
 
 template <class Struct>
@@ -51,10 +53,29 @@ Owned<Struct> pull(Stream& stream, int (*callback)(Stream*, Struct*)) {
   return result;
 }
 
+/// The structs of a chunk take most of a kilobyte for each column, so they are released at once if
+/// the stream `holds_buffers`. The first is always kept, as a tensor may share it.
+void read_chunks(Owned<Stream> stream, bool holds_buffers, Column& column, HeldChunks& held) {
+  int64_t rows = 0;
+  while (held.chunks.emplace_back(pull(*stream, stream->get_next))->release != nullptr) {
+    arrow::append_chunk(column, *held.chunks.back());
+    rows += held.chunks.back()->length;
+    if (rows > kMaxBytes) {
+      malformed("length ", rows, " is out of range");
+    }
+    if (holds_buffers && column.chunks.size() > 1) {
+      held.chunks.pop_back();
+    }
+  }
+  if (holds_buffers && column.chunks.size() > 1) {
+    held.stream.emplace(std::move(stream));
+  }
+}
+
 }  // namespace
 
-std::optional<OwnedColumn> read_arrow(py::handle object, Offer offer, Refusal& refusal,
-                                      TypeFilter is_wanted) {
+std::optional<OwnedColumn> read_arrow(py::handle object, const Traits& traits, Offer offer,
+                                      Refusal& refusal, TypeFilter is_wanted) {
   PyObject* result = PyObject_CallMethodNoArgs(object.ptr(), attribute_of(offer));
   if (result == nullptr) {
     return refusal.declined();
@@ -80,14 +101,8 @@ std::optional<OwnedColumn> read_arrow(py::handle object, Offer offer, Refusal& r
     if (!is_wanted(column)) {
       return std::nullopt;
     }
-    int64_t rows = 0;
-    while (held->chunks.emplace_back(pull(*stream, stream->get_next))->release != nullptr) {
-      arrow::append_chunk(column, *held->chunks.back());
-      rows += held->chunks.back()->length;
-      if (rows > kMaxBytes) {
-        malformed("length ", rows, " is out of range");
-      }
-    }
+    read_chunks(std::move(stream), traits.is_library_class && traits.library->stream_holds_buffers,
+                column, *held);
   }
   return OwnedColumn{std::move(column), Owner(std::move(held))};
 }

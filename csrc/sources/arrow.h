@@ -11,7 +11,7 @@ using TypeFilter = c10::function_ref<bool(const Column& type)>;
 
 /// `offer` is Offer::ArrowArray or Offer::ArrowStream. A stream is read to its end, unless its type
 /// is not wanted, in which case it is left unread.
-std::optional<OwnedColumn> read_arrow(py::handle object, Offer offer, Refusal& refusal,
-                                      TypeFilter is_wanted);
+std::optional<OwnedColumn> read_arrow(py::handle object, const Traits& traits, Offer offer,
+                                      Refusal& refusal, TypeFilter is_wanted);
 
 }  // namespace tde

@@ -97,6 +97,7 @@ bool has_items_of(PyTypeObject* type, PyTypeObject* base) {
   traits.kind = kind_of(type);
   const auto [library, library_class] = library_of_class(type);
   traits.library = library;
+  traits.is_library_class = library_class.is(held);
   if (traits.kind == Kind::NumPyScalar) {
     traits.scalar_type = numpy_scalar_type(object).value_or(ScalarType::Undefined);
   }

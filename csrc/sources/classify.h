@@ -52,6 +52,7 @@ struct Traits {
   /// Its library is in the table, and it leaves that library's items and numbers as they are. So
   /// its array is known to hold the same values as its items.
   bool agrees = false;
+  bool is_library_class = false;  ///< It is the very class that its library's row applies to.
   bool is_table =
       false;  ///< It has named columns, and iterating over it gives those or their names.
   ScalarType scalar_type = ScalarType::Undefined;  ///< Of a NumPy scalar, if torch has the type.

@@ -7,6 +7,7 @@
 #include "sources/pandas.h"
 #include "sources/pillow.h"
 #include "sources/pyarrow.h"
+#include "sources/pyarrow_table.h"
 
 namespace tde {
 namespace {
@@ -66,6 +67,15 @@ constexpr std::array kLibraries{
             .class_suffix = "ListScalar",
             .immutable = true,
             .read = read_pyarrow_list_row},
+    Library{.package = "pyarrow",
+            .class_suffix = ".ChunkedArray",
+            .immutable = true,
+            .stream_holds_buffers = true},
+    Library{.package = "pyarrow",
+            .class_suffix = ".Table",
+            .immutable = true,
+            .stream_holds_buffers = true,
+            .read = read_pyarrow_table},
     Library{.package = "pyarrow", .binary = "/libarrow", .immutable = true},
     Library{.package = "scipy.sparse", .read = refuse_sparse},
     // xarray's Arrow stream is a table of its coordinates and values, and its items are more

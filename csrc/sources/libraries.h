@@ -26,6 +26,9 @@ struct Library {
   unsigned skipped = 0;
   /// Its DLPack export succeeds with wrong values, so that even from_dlpack must not use it.
   bool has_wrong_dlpack = false;
+  /// The stream of an object of just this class exports buffers that it holds until it is released,
+  /// so that the struct of each chunk need not be kept.
+  bool stream_holds_buffers = false;
   /// Reads its objects, in place of try_protocols().
   Reading (*read)(py::handle, const Traits&, Attempt&) = nullptr;
   /// What iterating over one of its objects gives, unless `read` says otherwise.

@@ -3,6 +3,7 @@
 #include "sources/array_method.h"
 #include "sources/matrix.h"
 #include "sources/numpy.h"
+#include "sources/pandas_blocks.h"
 #include "sources/protocols.h"
 
 namespace tde {
@@ -55,8 +56,7 @@ Reading read_plain_series(py::handle object) {
   return {};
 }
 
-bool has_one_numeric_dtype(py::handle frame) {
-  const py::list dtypes = frame.attr("dtypes").attr("tolist")();
+bool are_one_numeric_dtype(const py::list& dtypes) {
   return std::all_of(dtypes.begin(), dtypes.end(), [&](py::handle dtype) {
     return is_numpy_dtype(dtype) && dtype.equal(dtypes[0]) &&
            std::string_view("biufc").find(dtype.attr("kind").cast<char>()) !=
@@ -64,38 +64,104 @@ bool has_one_numeric_dtype(py::handle frame) {
   });
 }
 
-/// A DataFrame as a table of one chunk.
-std::optional<OwnedColumn> read_table(py::handle frame, Attempt& attempt) {
-  const auto rows = static_cast<int64_t>(py::len(frame));
-  auto owners = std::make_unique<std::vector<Owner>>();
-  Column table;
-  table.form = Column::Form::Struct;
-  table.chunks.push_back({.length = rows});
-  for (const py::handle pair : frame.attr("infer_objects")().attr("items")()) {
-    const std::string label = py::repr(pair[py::int_(0)]);
-    const py::object series = pair[py::int_(1)];
-    std::optional<ArrayView> view = read_column(series, label, attempt).view;
-    if (!view || view->shape != Dims{rows}) {
-      const std::string dtype = py::str(series.attr("dtype"));
-      return attempt.unsupported(c10::str("the ", dtype, " values in column ", label),
-                                 "drop the column or convert it to numbers first");
-    }
-    Column& column = table.children.emplace_back();
-    column.form = Column::Form::Numbers;
-    column.name = py::str(py::object(pair[py::int_(0)]));
-    column.element = view->element;
-    column.stride = view->strides[0];
-    column.chunks.push_back({.data = view->data, .length = rows});
-    owners->push_back(std::move(view->owner));
+/// A DataFrame as a table of one chunk, which grows from left to right.
+class TableBuilder {
+ public:
+  explicit TableBuilder(int64_t rows) : rows_(rows) {
+    table_.form = Column::Form::Struct;
+    table_.chunks.push_back({.length = rows});
   }
-  return OwnedColumn{std::move(table), Owner(std::move(owners))};
+
+  /// False, with the reason in `attempt`, if the column does not hold numbers.
+  bool add_series(py::handle name, py::handle series, Attempt& attempt) {
+    const std::string label = py::repr(name);
+    std::optional<ArrayView> view = read_column(series, label, attempt).view;
+    if (!view || view->shape != Dims{rows_}) {
+      const std::string dtype = py::str(series.attr("dtype"));
+      attempt.unsupported(c10::str("the ", dtype, " values in column ", label),
+                          "drop the column or convert it to numbers first");
+      return false;
+    }
+    add(view->data, view->element, view->strides[0]).name = py::str(name);
+    owners_->push_back(std::move(view->owner));
+    return true;
+  }
+
+  /// `values` has a row for each column, of which `count` are added, starting at `first`.
+  void add_run(const Block& values, int64_t first, int64_t count) {
+    Column& column =
+        add(values.data + first * values.strides[0], values.element, values.strides[1]);
+    column.repeats = count;
+    column.repeat_stride = values.strides[0];
+  }
+
+  void reserve(size_t children) { table_.children.reserve(children); }
+  void keep(py::object owner) { owners_->emplace_back(std::move(owner)); }
+  OwnedColumn finish() && { return {std::move(table_), Owner(std::move(owners_))}; }
+
+ private:
+  Column& add(const std::byte* data, Element element, int64_t stride) {
+    Column& column = table_.children.emplace_back();
+    column.form = Column::Form::Numbers;
+    column.element = element;
+    column.stride = stride;
+    column.chunks.push_back({.data = data, .length = rows_});
+    return column;
+  }
+
+  int64_t rows_;
+  Column table_;
+  std::unique_ptr<std::vector<Owner>> owners_ = std::make_unique<std::vector<Owner>>();
+};
+
+std::optional<OwnedColumn> read_by_series(py::handle frame, Attempt& attempt) {
+  TableBuilder table(static_cast<int64_t>(py::len(frame)));
+  for (const py::handle pair : frame.attr("infer_objects")().attr("items")()) {
+    if (!table.add_series(py::object(pair[py::int_(0)]), py::object(pair[py::int_(1)]), attempt)) {
+      return std::nullopt;
+    }
+  }
+  return std::move(table).finish();
+}
+
+/// Only the columns that are not stored as plain numbers cost a Series each.
+std::optional<OwnedColumn> read_by_blocks(py::handle frame, const FrameBlocks& blocks,
+                                          Attempt& attempt) {
+  const auto rows = static_cast<int64_t>(py::len(frame));
+  const std::optional<std::vector<FrameBlocks::Run>> runs = blocks.runs();
+  if (!runs) {
+    return read_by_series(frame, attempt);
+  }
+  TableBuilder table(rows);
+  table.reserve(runs->size());
+  table.keep(blocks.arrays());
+  int64_t position = 0;
+  for (const FrameBlocks::Run& run : *runs) {
+    if (const std::optional<Block> values = blocks.numbers_of(run, rows)) {
+      table.add_run(*values, run.first, run.count);
+    } else {
+      for (int64_t at = position; at < position + run.count; ++at) {
+        const py::object series = frame.attr("_ixs")(at, 1);
+        const bool has_objects = py::str(series.attr("dtype").attr("kind")).equal(py::str("O"));
+        if (!table.add_series(series.attr("name"),
+                              has_objects ? series.attr("infer_objects")() : series, attempt)) {
+          return std::nullopt;
+        }
+      }
+    }
+    position += run.count;
+  }
+  return std::move(table).finish();
 }
 
 Reading read_frame(py::handle frame, Attempt& attempt) {
+  const std::optional<FrameBlocks> blocks = FrameBlocks::of(frame);
   Reading reading;
-  if (has_one_numeric_dtype(frame)) {
+  if (are_one_numeric_dtype(blocks ? blocks->dtypes()
+                                   : py::list(frame.attr("dtypes").attr("tolist")()))) {
     reading = read_array_method(frame, attempt);
-  } else if (std::optional<OwnedColumn> table = read_table(frame, attempt)) {
+  } else if (std::optional<OwnedColumn> table = blocks ? read_by_blocks(frame, *blocks, attempt)
+                                                       : read_by_series(frame, attempt)) {
     reading.view = to_matrix(std::move(*table), Protocol::ArrayMethod);
     reading.view->provenance = Provenance::Uncertain;
   }

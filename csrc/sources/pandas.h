@@ -1,6 +1,6 @@
 // pandas is read through __array__, because its Arrow export turns NaN into null and the index into
 // a column. But __array__ turns NA into NaN and mixed columns into objects, so nulls are counted
-// first, and mixed columns are read one by one.
+// first, and mixed columns are read from where they lie.
 #pragma once
 
 #include "sources/classify.h"

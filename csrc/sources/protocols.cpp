@@ -64,9 +64,9 @@ Reading read_arrow_matrix(py::handle object, const Traits& traits, Offer offer, 
   const auto asks_method = [&](const Column& type) {
     return has_unknown_extension(type) && offers(object, traits, Offer::ArrayMethod);
   };
-  std::optional<OwnedColumn> read = read_arrow(object, offer, attempt, [&](const Column& type) {
-    return asks_method(type) || can_be_matrix(type, attempt);
-  });
+  std::optional<OwnedColumn> read = read_arrow(
+      object, traits, offer, attempt,
+      [&](const Column& type) { return asks_method(type) || can_be_matrix(type, attempt); });
   if (!read) {
     return {};
   }
