@@ -25,6 +25,16 @@ def arrow_rows(column: pa.FixedSizeListArray) -> torch.Tensor:
     return torch.from_numpy(column.flatten().to_numpy().reshape(-1, WIDTH))
 
 
+def chunked_table() -> pa.Table:
+    """40 MB, in chunks of ten rows."""
+    columns = {f"c{i}": column for i, column in enumerate(sample((100, 50_000), "f8"))}
+    return pa.Table.from_batches(pa.table(columns).to_batches(max_chunksize=10))
+
+
+def wide_frame(rows: int) -> pd.DataFrame:
+    return pd.DataFrame(sample((rows, 10_000), "f8")).assign(label=range(rows))
+
+
 def row_major(frame: pl.DataFrame) -> torch.Tensor:
     result = torch.empty(frame.shape)
     tde.copy_into(result, frame)
@@ -40,12 +50,14 @@ ARROW_CHUNK_ROUTES = (
 HELPERS = {
     "array": array,
     "arrow_rows": arrow_rows,
+    "chunked_table": chunked_table,
     "embeddings": embeddings,
     "Image": Image,
     "pa": pa,
     "pd": pd,
     "pl": pl,
     "row_major": row_major,
+    "wide_frame": wide_frame,
 }
 library_case = partial(Case, helpers=HELPERS)
 
@@ -116,17 +128,35 @@ def tables() -> Iterator[Case]:
     )
 
 
+def small_pieces() -> Iterator[Case]:
+    yield library_case(
+        "Arrow table, 50,000 x 100, in 5,000 chunks",
+        "x = chunked_table()",
+        "tde.asarray(x)",
+        [
+            "torch.from_numpy(np.asarray(x))",
+            "torch.from_numpy(np.stack([c.to_numpy() for c in x.columns]).T)",
+            "torch.from_numpy(x.combine_chunks().to_batches()[0].to_tensor(row_major=False).to_numpy())",
+        ],
+    )
+    for rows in (10, 1000):
+        yield library_case(
+            f"pandas DataFrame, {rows:,} rows of 10,000 floats and an int",
+            f"x = wide_frame({rows})",
+            "tde.asarray(x)",
+            ["torch.from_numpy(x.to_numpy())"],
+        )
+
+
 def benchmarks() -> Iterator[Case]:
     yield from columns()
     yield from tables()
+    yield from small_pieces()
     yield library_case(
         "64 PIL images of 224 x 224",
         "x = [Image.fromarray(pixels) for pixels in sample((64, 224, 224, 3), 'u1')]",
         "tde.tensor(x)",
-        [
-            "torch.from_numpy(np.array(x))",
-            "torch.from_numpy(np.stack([np.asarray(i) for i in x]))",
-            "torch.stack([torch.from_numpy(np.asarray(i)) for i in x])",
-        ],
+        ["torch.from_numpy(np.array(x))"],
+        target=3,
         bytes_read="64 * 224 * 224 * 3",
     )

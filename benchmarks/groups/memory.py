@@ -1,5 +1,6 @@
 """Growth of peak resident memory during one call, its result included."""
 
+import array
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -12,6 +13,7 @@ from case import Probe, Row
 from inputs import sample
 
 import torch_dlpack_ext as tde
+from groups.libraries import chunked_table, wide_frame
 
 Route = Callable[[Any], Any]
 
@@ -84,6 +86,20 @@ def write_one_row(work: str) -> Row:
     return Row(work, peer, ours, theirs, None, "under 1 MB", "yes" if met else "no", unit="bytes")
 
 
+def join_pieces(make: Callable[[], Any], pieces: int, their_route: Route, peer: str, work: str) -> Row:
+    source = make()
+    ours, result = growth(tde.asarray, source)
+    theirs, expected = growth(their_route, source)
+    if not np.array_equal(result, expected):
+        raise AssertionError(f"{work}: the two routes give different results")
+    target, met = "result + 4 words a piece", ours <= result.nbytes + 32 * pieces
+    return Row(work, peer, ours, theirs, None, target, "yes" if met else "no", unit="bytes")
+
+
+def short_rows() -> list[Any]:
+    return [array.array("f", (i, 1)) for i in range(1_000_000)]
+
+
 def benchmarks() -> Iterator[Probe]:
     yield Probe(
         "Sharing a read-only 4 GB memory map", partial(use_memory_map, lambda t: t, "torch.from_numpy(x)")
@@ -93,6 +109,18 @@ def benchmarks() -> Iterator[Probe]:
         partial(use_memory_map, lambda t: t[:32].numpy(), "torch.from_numpy(x)[:32].numpy()"),
     )
     yield Probe("Writing one row of a read-only 4 GB memory map", write_one_row)
+    yield Probe(
+        "1,000,000 array.array rows of two floats",
+        partial(join_pieces, short_rows, 1_000_000, np.array, "np.array(x)"),
+    )
+    yield Probe(
+        "Arrow table of 40 MB, 100 columns in 5,000 chunks",
+        partial(join_pieces, chunked_table, 500_000, np.asarray, "np.asarray(x)"),
+    )
+    yield Probe(
+        "pandas DataFrame, 1,000 rows of 10,000 floats and an int",
+        partial(join_pieces, partial(wide_frame, 1000), 10_001, lambda x: x.to_numpy(), "x.to_numpy()"),
+    )
     yield Probe(
         "copy_into: 1 GB of transposed int64 as int32",
         partial(

@@ -2,6 +2,7 @@
 
 #include <c10/core/CPUAllocator.h>
 
+#include "core/placement.h"
 #include "core/transfer.h"
 #include "sources/protocols.h"
 
@@ -35,17 +36,18 @@ bool has_one_type(const py::list& columns) {
 
 /// Columns of one type, laid out as a copy of the table would be, so that this can be the result.
 /// Only one joined column exists at a time.
-Reading gather_columns(const py::list& columns, int64_t rows, Attempt& attempt) {
+Reading gather_columns(py::handle table, int64_t rows, int64_t count, Attempt& attempt) {
   ArrayView whole;
-  for (size_t at = 0; at < columns.size(); ++at) {
-    const py::object joined = columns[at].attr("combine_chunks")();
+  for (int64_t at = 0; at < count; ++at) {
+    // A column's own combine_chunks() would make a Python object of every chunk.
+    const py::object alone = table.attr("select")(py::make_tuple(at));
+    const py::object joined = alone.attr("combine_chunks")().attr("column")(0);
     const std::optional<ArrayView> column = read_array(joined, classify(joined), attempt).view;
     if (!column || column->shape != Dims{rows}) {
       return {};
     }
     if (at == 0) {
       const int64_t size = size_of(column->element.type);
-      const auto count = static_cast<int64_t>(columns.size());
       whole.protocol = Protocol::Arrow;
       whole.provenance = Provenance::Private;
       whole.element = {column->element.type};
@@ -56,10 +58,11 @@ Reading gather_columns(const py::list& columns, int64_t rows, Attempt& attempt) 
       auto memory =
           std::make_unique<c10::DataPtr>(c10::GetCPUAllocator()->allocate(size * rows * count));
       whole.data = static_cast<std::byte*>(memory->get());
+      advise_huge_pages(whole.data, size * rows * count);
       whole.owner = Owner(std::move(memory));
     }
-    transfer(*column, {whole.data + static_cast<int64_t>(at) * whole.strides[1],
-                       IntArrayRef(whole.strides).slice(0, 1), whole.element.type});
+    transfer(*column, {whole.data + at * whole.strides[1], IntArrayRef(whole.strides).slice(0, 1),
+                       whole.element.type});
     check_signals();
   }
   return {std::move(whole)};
@@ -76,7 +79,7 @@ Reading read_pyarrow_table(py::handle table, const Traits& traits, Attempt& atte
     const py::list columns = table.attr("columns");
     if (has_only_numbers(table, columns)) {
       if (has_one_type(columns)) {
-        return gather_columns(columns, rows, attempt);
+        return gather_columns(table, rows, static_cast<int64_t>(columns.size()), attempt);
       }
       if (rows / chunks <= kLongestCombinedChunk) {
         return try_protocols(table.attr("combine_chunks")(), traits, attempt);
