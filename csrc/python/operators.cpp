@@ -145,10 +145,9 @@ void register_operators() {
       library, "from_dlpack(Any ext_tensor, *, Device? device=None, bool? copy=None) -> Tensor");
   define<stack_kernel>(
       library,
-      "stack(Any arrays, *, ScalarType? dtype=None, Any? permute=None, Any? scale=None, Any "
-      "mean=None, "
-      "Any? std=None, Tensor? out=None, Device? device=None, bool pin_memory=False, "
-      "bool non_blocking=False) -> Tensor");
+      "stack(Any arrays, *, ScalarType? dtype=None, Any? permute=None, Any? scale=None, "
+      "Any? mean=None, Any? std=None, Tensor? out=None, Device? device=None, "
+      "bool pin_memory=False, bool non_blocking=False) -> Tensor");
   define<copy_into_kernel>(library, "copy_into(Any dst, Any src) -> ()");
   define<is_device_type_kernel>(library, "is_device_type(Tensor tensor, str name) -> bool");
 }

@@ -5,7 +5,9 @@
 #include <array>
 
 #include "sources/pandas.h"
+#include "sources/pillow.h"
 #include "sources/pyarrow.h"
+#include "sources/pyarrow_table.h"
 
 namespace tde {
 namespace {
@@ -35,6 +37,9 @@ constexpr std::array kLibraries{
     Library{.package = "numpy"},
     // Before version 3, pandas does not say that its arrays are read-only.
     Library{.package = "pandas", .immutable = true, .read = read_pandas, .by_position = "iloc"},
+    // Its Arrow export has no shape and no mode, so only its own reader can use it.
+    Library{
+        .package = "PIL.Image", .class_suffix = "Image", .skipped = kArrow, .read = read_pillow},
     Library{.package = "polars", .immutable = true},
     // Its DLPack export of tensors has the wrong strides for some permutations, and hides nulls.
     Library{.package = "pyarrow",
@@ -62,6 +67,15 @@ constexpr std::array kLibraries{
             .class_suffix = "ListScalar",
             .immutable = true,
             .read = read_pyarrow_list_row},
+    Library{.package = "pyarrow",
+            .class_suffix = ".ChunkedArray",
+            .immutable = true,
+            .stream_holds_buffers = true},
+    Library{.package = "pyarrow",
+            .class_suffix = ".Table",
+            .immutable = true,
+            .stream_holds_buffers = true,
+            .read = read_pyarrow_table},
     Library{.package = "pyarrow", .binary = "/libarrow", .immutable = true},
     Library{.package = "scipy.sparse", .read = refuse_sparse},
     // xarray's Arrow stream is a table of its coordinates and values, and its items are more
