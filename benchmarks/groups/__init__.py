@@ -2,7 +2,7 @@
 
 from types import ModuleType
 
-from groups import constructors, copies, integration, jobs, kernels, libraries, mapped, memory, scaling
+from groups import casts, constructors, copies, integration, jobs, kernels, libraries, mapped, memory, scaling
 
 GROUPS: dict[str, ModuleType] = {
     "constructors": constructors,
@@ -13,5 +13,6 @@ GROUPS: dict[str, ModuleType] = {
     "mapped": mapped,
     "memory": memory,
     "kernels": kernels,
+    "casts": casts,
     "scaling": scaling,
 }

@@ -29,19 +29,39 @@ Step sign_step(const Element& element) {
   });
 }
 
-/// The type to pass through on the way, or `from` where there is no need of one.
-ScalarType intermediate_type(ScalarType from, ScalarType to, bool through_double) {
-  const bool inexact_to = !c10::isIntegralType(to, /*includeBool=*/true);
-  if (through_double && inexact_to && to != ScalarType::Double && is_integer(from) &&
-      size_of(from) >= 4) {
-    return ScalarType::Double;
+/// Converts complex numbers as twice as many real ones.
+template <ScalarType To, ScalarType From>
+void cast_parts(std::byte* to, const std::byte* from, int64_t count) {
+  Conversion({From}, To)(to, from, 2 * count);
+}
+
+template <ScalarType A, ScalarType B>
+Step parts_step(ScalarType to_part) {
+  return to_part == A ? cast_parts<A, B> : cast_parts<B, A>;
+}
+
+/// One step from `from` to `to`, or null if there is none.
+Step direct_step(ScalarType to, ScalarType from) {
+  if (!c10::isComplexType(from) || !c10::isComplexType(to)) {
+    return kernels().find_cast(to, from);
   }
-  // ATen converts these through float too, and both halves have vector kernels.
-  const bool narrow_float = to == ScalarType::Half || to == ScalarType::BFloat16;
-  if (kernels().find_cast(to, from) == nullptr || (narrow_float && size_of(from) <= 2)) {
-    return c10::isComplexType(from) ? ScalarType::ComplexFloat : ScalarType::Float;
+  const ScalarType part = c10::toRealValueType(to);
+  if (from != c10::kComplexHalf && to != c10::kComplexHalf) {
+    return parts_step<c10::kFloat, c10::kDouble>(part);
   }
-  return from;
+  return from == c10::kComplexFloat || to == c10::kComplexFloat
+             ? parts_step<c10::kHalf, c10::kFloat>(part)
+             : parts_step<c10::kHalf, c10::kDouble>(part);
+}
+
+/// The next type on the way between two that have no direct step. ATen passes through the same
+/// ones, so the values are rounded as often as they are there.
+ScalarType next_type(ScalarType to, ScalarType from) {
+  if (c10::isComplexType(from)) {
+    return c10::toRealValueType(from);
+  }
+  return to == c10::kComplexHalf && (from == c10::kFloat || from == c10::kDouble) ? c10::kHalf
+                                                                                  : c10::kFloat;
 }
 
 }  // namespace
@@ -62,15 +82,24 @@ Conversion::Conversion(const Element& from, ScalarType to, bool through_double)
   }
   TORCH_CHECK_TYPE(is_number_type(from.type) && is_number_type(to), "cannot convert ", from.type,
                    " values to ", to);
-  const ScalarType middle = intermediate_type(from.type, to, through_double);
-  if (middle != from.type) {
-    add(kernels().find_cast(middle, from.type));
+  ScalarType type = from.type;
+  const auto pass_to = [&](ScalarType next) {
+    add(kernels().find_cast(next, type));
+    type = next;
+  };
+  if (through_double && is_integer(type) && from_size_ >= 4 && to != c10::kDouble &&
+      !c10::isIntegralType(to, /*includeBool=*/true)) {
+    pass_to(c10::kDouble);
   }
-  add(kernels().find_cast(to, middle));
+  Step last = direct_step(to, type);
+  for (; last == nullptr; last = direct_step(to, type)) {
+    pass_to(next_type(to, type));
+  }
+  add(last);
 }
 
 void Conversion::run_chain(std::byte* to, const std::byte* from, int64_t count) const {
-  constexpr int64_t kBlock = 256;
+  constexpr int64_t kBlock = 512;
   alignas(64) std::array<std::array<std::byte, kBlock * sizeof(c10::complex<double>)>, 2> between;
   for (int64_t done = 0; done < count; done += kBlock) {
     const int64_t length = std::min(kBlock, count - done);

@@ -32,7 +32,7 @@ class Conversion {
   void add(Step step) { steps_.at(step_count_++) = step; }
   void run_chain(std::byte* to, const std::byte* from, int64_t count) const;
 
-  std::array<Step, 4> steps_{};
+  std::array<Step, 6> steps_{};
   int step_count_ = 0;
   int64_t from_size_;
   int64_t to_size_;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "copy/aten_cast.h"
+#include "copy/broadcast.h"
 
 namespace tde::copy {
 namespace {
@@ -34,13 +34,13 @@ void copy(IntArrayRef shape, const Target& to, const Input& from, Runner runner)
     const Conversion conversion(from.element, to.type, to.through_double);
     const int64_t to_size = size_of(to.type);
     const int64_t from_size = size_of(from.element.type);
-    const bool by_aten = suits_aten(to, from, count) && may_use_threads();
     schedule(count, count * (to_size + from_size), runner, [&](int64_t first, int64_t last) {
-      std::byte* out = to.data + first * to_size;
-      const std::byte* in = from.data + first * from_size;
-      by_aten ? aten_cast(out, to.type, in, from.element.type, last - first)
-              : conversion(out, in, last - first);
+      conversion(to.data + first * to_size, from.data + first * from_size, last - first);
     });
+    return;
+  }
+  if (converts_repeats(shape, to, from)) {
+    convert_then_repeat(shape, to, from, runner);
     return;
   }
   const Plan plan(shape, to, from);

@@ -16,7 +16,6 @@ import torch
 import torch_dlpack_ext as tde
 
 SIZES = [1, 2, 3, 5, 7, 8, 15, 16, 17, 31, 32, 33, 63, 65, 127, 257, 1031]
-SHORT_RUN = 4099  # Far below the length from which ATen, and not a kernel of ours, converts some types.
 WORDS = ["u1", "u2", "u4", "u8", "c16"]
 NUMBERS = [
     *[torch.bool, torch.uint8, torch.int8, torch.int16, torch.uint16, torch.int32, torch.uint32, torch.int64],
@@ -180,8 +179,7 @@ def test_both_paths_round_to_identical_bits_and_as_torch_does(from_type, to_type
     vector, portable = torch.empty(2, len(source), dtype=to_type)
     for destination in (vector, portable):
         tde._C._force_portable(destination is portable)
-        for to_run, from_run in zip(destination.split(SHORT_RUN), source.split(SHORT_RUN), strict=True):
-            tde.copy_into(to_run, from_run)
+        tde.copy_into(destination, source)
     assert torch.equal(vector.view(torch.uint8), portable.view(torch.uint8))
     expected = source.to(to_type)
     torch.testing.assert_close(vector, expected, rtol=0, atol=0, equal_nan=True)
@@ -192,7 +190,7 @@ def test_both_paths_round_to_identical_bits_and_as_torch_does(from_type, to_type
     ("from_type", "to_type"),
     [("u1", "f4"), ("f4", "f2"), ("f4", "f8"), ("f8", "f4"), ("i4", "i8"), ("i8", "i4")],
 )
-def test_long_runs_that_are_left_to_aten_convert_as_in_numpy(threads, from_type, to_type):
+def test_long_runs_convert_as_in_numpy(threads, from_type, to_type):
     source = small_numbers(1_000_003, from_type)
     assert np.array_equal(copied(source, to_type), source)
 

@@ -3,6 +3,7 @@
 //
 // AVX2 is enabled per function, never per file: an inline function from a shared header, compiled
 // with -mavx2, could be the copy that the linker keeps for everyone.
+#include "copy/kernels/casts.h"
 #include "copy/kernels/loops.h"
 
 #ifdef __x86_64__
@@ -272,7 +273,7 @@ Step find_cast(ScalarType to, ScalarType from) {
     return to == c10::kHalf ? float_to_half : float_to_bfloat16;
   }
   return from == c10::kHalf && to == c10::kFloat ? half_to_float
-                                                 : loops::find_cast<Build>(to, from);
+                                                 : casts::find_cast<Build>(to, from);
 }
 
 /// Plans a shuffle of groups that are `step` bytes apart, each of `members` elements that are

@@ -4,8 +4,6 @@
 // compiled for one instruction set.
 #pragma once
 
-#include <c10/util/TypeCast.h>
-
 #include <cmath>
 #include <limits>
 #include <utility>
@@ -20,63 +18,6 @@
 #endif
 
 namespace tde::copy::loops {
-
-template <class T, class... Choices>
-constexpr bool is_one_of = (std::is_same_v<T, Choices> || ...);
-
-// Each common type converts straight to every other. The rest (float8, complex32) go through a
-// hub, which keeps the number of kernels small.
-template <class T>
-constexpr bool is_hub = is_one_of<T, float, double, c10::complex<float>, c10::complex<double>>;
-template <class T>
-constexpr bool is_common =
-    std::is_integral_v<T> || is_hub<T> || is_one_of<T, c10::Half, c10::BFloat16>;
-
-/// Whether a float beyond int32 converts to one whose low byte is 0. Other processors saturate.
-#ifdef __x86_64__
-constexpr bool kOverflowEndsInZero = true;
-#else
-constexpr bool kOverflowEndsInZero = false;
-#endif
-
-template <class To, class From>
-void cast(std::byte* to, const std::byte* from, int64_t count) {
-#pragma GCC unroll 2
-  for (int64_t i = 0; i < count; ++i) {
-    if constexpr (std::is_same_v<From, bool>) {
-      store(to + i * sizeof(To), c10::convert<To>(from[i] != std::byte{0}));
-    } else if constexpr (kOverflowEndsInZero && std::is_same_v<From, float> &&
-                         std::is_same_v<To, uint8_t>) {
-      // c10 goes through int64, which has no vector instruction. A float beyond int32 is a
-      // multiple of 256, so nothing is lost.
-      store(to + i, static_cast<To>(c10::convert<int32_t>(load<From>(from + i * sizeof(From)))));
-    } else {
-      store(to + i * sizeof(To), c10::convert<To>(load<From>(from + i * sizeof(From))));
-    }
-  }
-}
-
-template <class Build, class To, class From>
-Step cast_loop() {
-  constexpr bool changes = !std::is_same_v<From, To> || std::is_same_v<From, bool>;
-  constexpr bool is_direct = (is_common<From> && is_common<To>) || is_hub<From> || is_hub<To>;
-  if constexpr (!changes || !is_direct) {
-    return nullptr;
-  } else if constexpr ((std::is_arithmetic_v<From> && std::is_arithmetic_v<To>) ||
-                       (std::is_same_v<From, c10::BFloat16> && std::is_same_v<To, float>)) {
-    return Build::template of<cast<To, From>>();
-  } else {
-    return cast<To, From>;  // It does not vectorise, so one build serves all.
-  }
-}
-
-template <class Build>
-Step find_cast(ScalarType to, ScalarType from) {
-  return visit_number_type(to, [from]<class To>(std::type_identity<To>) {
-    return visit_number_type(
-        from, []<class From>(std::type_identity<From>) { return cast_loop<Build, To, From>(); });
-  });
-}
 
 template <class Word, int Parts>
 void swap_bytes(std::byte* to, const std::byte* from, int64_t count) {

@@ -1,6 +1,7 @@
 // The kernels that run on any processor, and that define the results of all the others.
 #include <bit>
 
+#include "copy/kernels/casts.h"
 #include "copy/kernels/loops.h"
 
 namespace tde::copy {
@@ -30,7 +31,7 @@ void copy_close_bytes(std::byte* to, const std::byte* from, int64_t count) {
 }
 
 constexpr Kernels kTable{
-    .find_cast = loops::find_cast<Build>,
+    .find_cast = casts::find_cast<Build>,
     .find_byte_swap = loops::find_byte_swap<Build>,
     .find_range_test = loops::find_range_test<Build>,
     .find_move = loops::find_move<Build>,
