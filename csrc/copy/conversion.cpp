@@ -60,6 +60,9 @@ ScalarType next_type(ScalarType to, ScalarType from) {
   if (c10::isComplexType(from)) {
     return c10::toRealValueType(from);
   }
+  if (to == c10::kComplexDouble && (from == c10::kLong || from == c10::kUInt64)) {
+    return c10::kDouble;
+  }
   return to == c10::kComplexHalf && (from == c10::kFloat || from == c10::kDouble) ? c10::kHalf
                                                                                   : c10::kFloat;
 }

@@ -1,67 +1,14 @@
 // The kernels for x86-64 processors with AVX2: the plain loops compiled for it, and written-out
 // versions of those that a compiler does not find by itself.
-//
-// AVX2 is enabled per function, never per file: an inline function from a shared header, compiled
-// with -mavx2, could be the copy that the linker keeps for everyone.
-#include "copy/kernels/casts.h"
 #include "copy/kernels/loops.h"
 
 #ifdef __x86_64__
-#include <immintrin.h>
-
 #include <algorithm>
 
-#define TDE_AVX2 [[gnu::target("avx2,f16c"), gnu::flatten]]
+#include "copy/kernels/avx2.h"
 
 namespace tde::copy::avx2 {
 namespace {
-
-template <auto Loop, class... Args>
-TDE_AVX2 auto compiled(Args... args) {
-  return Loop(args...);
-}
-
-struct Build {
-  template <auto Loop>
-  static auto of() {
-    return []<class Result, class... Args>(Result (*)(Args...)) -> Result (*)(Args...) {
-      return compiled<Loop, Args...>;
-    }(Loop);
-  }
-};
-
-TDE_AVX2 inline __m128i load128(const std::byte* from) {
-  return _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
-}
-
-TDE_AVX2 inline __m256i load256(const std::byte* from) {
-  return _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from));
-}
-
-TDE_AVX2 inline void store128(std::byte* to, __m128i value) {
-  _mm_storeu_si128(reinterpret_cast<__m128i*>(to), value);
-}
-
-TDE_AVX2 inline void store256(std::byte* to, __m256i value) {
-  _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), value);
-}
-
-template <class To, class From>
-void cast_tail(std::byte* to, const std::byte* from, int64_t first, int64_t count) {
-  for (int64_t i = first; i < count; ++i) {
-    store(to + i * sizeof(To), static_cast<To>(load<From>(from + i * sizeof(From))));
-  }
-}
-
-/// Eight floats rounded to bfloat16, each in the low half of its lane.
-TDE_AVX2 inline __m256i round_to_bfloat16(__m256i bits) {
-  const __m256i odd = _mm256_and_si256(_mm256_srli_epi32(bits, 16), _mm256_set1_epi32(1));
-  const __m256i bias = _mm256_add_epi32(odd, _mm256_set1_epi32(0x7FFF));
-  const __m256i rounded = _mm256_srli_epi32(_mm256_add_epi32(bits, bias), 16);
-  const __m256 values = _mm256_castsi256_ps(bits);
-  const __m256i nan = _mm256_castps_si256(_mm256_cmp_ps(values, values, _CMP_UNORD_Q));
-  return _mm256_blendv_epi8(rounded, _mm256_set1_epi32(0x7FC0), nan);
-}
 
 /// Shuffles groups while both 16-byte accesses stay inside the run. Returns how many it did.
 TDE_AVX2 inline int64_t shuffle_run(const Shuffle& shuffle, std::byte* to, const std::byte* from,
@@ -172,38 +119,6 @@ TDE_AVX2 void transpose(const Mover& mover, std::byte* to, const std::byte* from
   }
 }
 
-TDE_AVX2 void float_to_half(std::byte* to, const std::byte* from, int64_t count) {
-  int64_t i = 0;
-  for (; i + 8 <= count; i += 8) {
-    const __m256 values = _mm256_castsi256_ps(load256(from + i * 4));
-    // The instruction keeps a NaN's payload; c10::Half keeps its sign alone.
-    const __m256 nan = _mm256_cmp_ps(values, values, _CMP_UNORD_Q);
-    const __m256 payload = _mm256_and_ps(nan, _mm256_castsi256_ps(_mm256_set1_epi32(0x007FFFFF)));
-    const __m256 quiet = _mm256_and_ps(nan, _mm256_castsi256_ps(_mm256_set1_epi32(0x00400000)));
-    const __m256 plain = _mm256_or_ps(_mm256_andnot_ps(payload, values), quiet);
-    store128(to + i * 2, _mm256_cvtps_ph(plain, _MM_FROUND_TO_NEAREST_INT));
-  }
-  cast_tail<c10::Half, float>(to, from, i, count);
-}
-
-TDE_AVX2 void half_to_float(std::byte* to, const std::byte* from, int64_t count) {
-  int64_t i = 0;
-  for (; i + 8 <= count; i += 8) {
-    store256(to + i * 4, _mm256_castps_si256(_mm256_cvtph_ps(load128(from + i * 2))));
-  }
-  cast_tail<float, c10::Half>(to, from, i, count);
-}
-
-TDE_AVX2 void float_to_bfloat16(std::byte* to, const std::byte* from, int64_t count) {
-  int64_t i = 0;
-  for (; i + 16 <= count; i += 16) {
-    const __m256i packed = _mm256_packus_epi32(round_to_bfloat16(load256(from + i * 4)),
-                                               round_to_bfloat16(load256(from + i * 4 + 32)));
-    store256(to + i * 2, _mm256_permute4x64_epi64(packed, 0b11'01'10'00));
-  }
-  cast_tail<c10::BFloat16, float>(to, from, i, count);
-}
-
 TDE_AVX2 int64_t unpack_bits(std::byte* to, const std::byte* from, int64_t count) {
   const __m256i byte_of_lane =
       _mm256_setr_epi64x(0, 0x0101010101010101, 0x0202020202020202, 0x0303030303030303);
@@ -266,14 +181,6 @@ TDE_AVX2 void stream(std::byte* to, const std::byte* from, int64_t bytes) {
 
 void finish_streaming() {
   _mm_sfence();
-}
-
-Step find_cast(ScalarType to, ScalarType from) {
-  if (from == c10::kFloat && (to == c10::kHalf || to == c10::kBFloat16)) {
-    return to == c10::kHalf ? float_to_half : float_to_bfloat16;
-  }
-  return from == c10::kHalf && to == c10::kFloat ? half_to_float
-                                                 : casts::find_cast<Build>(to, from);
 }
 
 /// Plans a shuffle of groups that are `step` bytes apart, each of `members` elements that are

@@ -1,8 +1,9 @@
 // The plain loops that change an element's type. `Build` is as in loops.h.
 //
-// C++'s own number types convert straight to each other, and to and from complex64 and complex128.
-// The floats that are narrower than float32 convert to and from that, and complex32 to and from
-// float16. Conversion joins these loops for all other pairs, which keeps their number small.
+// C++'s own number types convert straight to each other, and to and from complex64 and complex128
+// (except for the 64-bit integers). The floats that are narrower than float32 convert to and from
+// that, and complex32 to and from float16. Conversion joins these loops for all other pairs, which
+// keeps their number small.
 #pragma once
 
 #include <c10/util/TypeCast.h>
@@ -141,12 +142,16 @@ Step cast_loop() {
     using Out = typename std::conditional_t<is_whole<To>, std::make_unsigned<To>,
                                             std::type_identity<bool>>::type;
     return Build::template of<cast<Out, In>>();
+  } else if constexpr ((is_one_of<To, int64_t, uint64_t> && !from_plain) ||
+                       (is_one_of<From, int64_t, uint64_t> && !to_plain)) {
+    return nullptr;  // These would not vectorise, and their two halves can.
   } else if constexpr ((from_plain && (to_plain || is_wide_complex<To>)) ||
-                       (to_plain && (is_wide_complex<From> || is_one_of<From, c10::BFloat16>)) ||
-                       (is_one_of<From, float> && is_one_of<To, c10::Float8_e8m0fnu>)) {
+                       (to_plain && (is_wide_complex<From> || is_one_of<From, c10::BFloat16>))) {
     return Build::template of<cast<To, From>>();
   } else if constexpr (is_one_of<From, double> && is_narrow_float<To>) {
     return narrow_doubles<Build, To>;
+  } else if constexpr (is_one_of<From, float> && is_one_of<To, c10::Float8_e8m0fnu>) {
+    return Build::template of<float8::encode_exponents>();
   } else if constexpr (is_one_of<From, float> && is_narrow_float<To> && sizeof(To) == 1) {
     return Build::template of<float8::encode<To>>();
   } else if constexpr (is_one_of<To, float> && is_narrow_float<From> && sizeof(From) == 1) {
@@ -156,7 +161,7 @@ Step cast_loop() {
     return cast<To, From>;  // An instruction set that can do better writes these out.
   } else if constexpr (is_one_of<From, ComplexHalf> && is_one_of<To, bool>) {
     return Build::template of<complex_half_to_bool>();
-  } else if constexpr (std::is_same_v<Part<From>, Part<To>>) {
+  } else if constexpr (is_one_of<Part<From>, c10::Half> && is_one_of<Part<To>, c10::Half>) {
     return Build::template of<move_real_halves<is_complex<To>>>();
   } else {
     return nullptr;

@@ -71,6 +71,20 @@ template <class T>
   }
 }
 
+/// Serves float8_e8m0fnu, which is a float's exponent alone. A tie goes up.
+[[gnu::flatten]] inline void encode_exponents(std::byte* to, const std::byte* from, int64_t count) {
+  constexpr int32_t kHalf = 1 << (kMantissaBits - 1);
+  // The least code stands for the subnormal kHalf. Some versions round up from just above that.
+  const bool eager = Format<c10::Float8_e8m0fnu>::code(std::bit_cast<float>(kHalf + 1)) != 0;
+  const int32_t subnormal_carry = eager ? kHalf - 1 : kHalf / 2;
+  for (int64_t i = 0; i < count; ++i) {
+    const auto bits = load<int32_t>(from + i * sizeof(float));
+    const int32_t size = std::min(bits & std::numeric_limits<int32_t>::max(), kInfinity);
+    const int32_t carry = pick(size < 2 * kHalf, subnormal_carry, kHalf);
+    to[i] = static_cast<std::byte>((size + carry) >> kMantissaBits);
+  }
+}
+
 template <class T>
 [[gnu::flatten]] void decode(std::byte* to, const std::byte* from, int64_t count) {
   const Format<T> format;
