@@ -46,6 +46,8 @@ class Case:
     """For a copy, an expression for the size of its source. It earns the row a comparison with memcpy."""
     context: str = "nullcontext()"
     same_dtype: bool = True
+    tolerance: float = 0
+    """How far the contenders' values may differ, where they do the same arithmetic in another order."""
     helpers: Mapping[str, Any] = field(default_factory=dict)
     curve: tuple[str, int] | None = None
     """The curve of the scaling chart that this row belongs to, and its element count."""

@@ -51,7 +51,7 @@ def _check_agreement(case: Case, names: dict[str, Any]) -> int:
     """Raises unless every peer gives our result, and returns that result's size in bytes."""
     ours = _result(case.ours, names)
     for peer in case.peers:
-        if not _equal(ours, _result(peer, names), case.same_dtype):
+        if not _equal(ours, _result(peer, names), case):
             raise AssertionError(f"{case.work}: `{case.ours}` and `{peer}` give different results")
     return ours.nbytes if isinstance(ours, torch.Tensor) else 0
 
@@ -65,9 +65,14 @@ def _result(statement: str, names: dict[str, Any]) -> Any:
     return names["out"].clone()
 
 
-def _equal(ours: Any, theirs: Any, same_dtype: bool) -> bool:
+def _equal(ours: Any, theirs: Any, case: Case) -> bool:
     if isinstance(ours, torch.Tensor):
-        return (ours.dtype == theirs.dtype or not same_dtype) and torch.equal(ours.to(theirs.dtype), theirs)
+        if (ours.dtype != theirs.dtype and case.same_dtype) or ours.shape != theirs.shape:
+            return False
+        ours = ours.to(theirs.dtype)
+        return (
+            torch.allclose(ours, theirs, 0, case.tolerance) if case.tolerance else torch.equal(ours, theirs)
+        )
     if isinstance(ours, dict):
-        return ours.keys() == theirs.keys() and all(_equal(ours[k], theirs[k], same_dtype) for k in ours)
+        return ours.keys() == theirs.keys() and all(_equal(ours[k], theirs[k], case) for k in ours)
     return bool(ours == theirs)

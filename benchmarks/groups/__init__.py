@@ -2,16 +2,32 @@
 
 from types import ModuleType
 
-from groups import constructors, copies, integration, jobs, kernels, libraries, mapped, memory, scaling
+from groups import (
+    busy,
+    casts,
+    constructors,
+    copies,
+    integration,
+    jobs,
+    kernels,
+    libraries,
+    mapped,
+    memory,
+    scaling,
+    stack,
+)
 
 GROUPS: dict[str, ModuleType] = {
     "constructors": constructors,
     "copies": copies,
     "libraries": libraries,
+    "stack": stack,
     "jobs": jobs,
+    "busy": busy,
     "integration": integration,
     "mapped": mapped,
     "memory": memory,
     "kernels": kernels,
+    "casts": casts,
     "scaling": scaling,
 }

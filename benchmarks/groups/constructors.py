@@ -1,10 +1,18 @@
 """Small arrays, where the call is the cost, and lists, where the walk is."""
 
+from array import array
 from collections.abc import Iterator
+from typing import Any
 
 from case import Case
+from torch.utils._python_dispatch import TorchDispatchMode
 
 THROUGH_NUMPY = "torch.from_numpy(np.array(x))"
+
+
+class PassThrough(TorchDispatchMode):
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return func(*args, **(kwargs or {}))
 
 
 def benchmarks() -> Iterator[Case]:
@@ -48,6 +56,23 @@ def benchmarks() -> Iterator[Case]:
                 target,
                 bytes_read="len(x) * x[0].nbytes",
             )
+
+    yield Case(
+        "1,000,000 array.array rows of two floats",
+        "x = [array('f', row) for row in sample((1_000_000, 2)).tolist()]",
+        "tde.tensor(x)",
+        ["torch.tensor(x)", THROUGH_NUMPY],
+        helpers={"array": array},
+        large=True,
+    )
+    yield Case(
+        "2,000 scalar tensors under a dispatch mode",
+        "x = list(torch.from_numpy(sample(2000)))",
+        "tde.tensor(x)",
+        ["torch.tensor(x)"],
+        context="PassThrough()",
+        helpers={"PassThrough": PassThrough},
+    )
 
     for count in (16_000_000, 15_999_989):
         yield Case(

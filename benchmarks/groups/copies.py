@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import cv2
 from case import Case
 from torch.utils.data import default_collate
 
@@ -23,12 +24,12 @@ def into(work: str, source: str, dtype: str, target: float) -> Case:
 def benchmarks() -> Iterator[Case]:
     for height, width in FRAMES:
         yield Case(
-            f"{height} x {width} uint8 frame, channels reversed",
-            f"x = sample(({height}, {width}, 3), 'u1')[..., ::-1]",
+            f"{height} x {width} uint8 frame, BGR to RGB",
+            f"bgr = sample(({height}, {width}, 3), 'u1'); x = bgr[..., ::-1]",
             "tde.as_tensor(x)",
-            ["torch.from_numpy(x.copy())"],
-            15,
+            ["torch.from_numpy(x.copy())", "torch.from_numpy(cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB))"],
             bytes_read="x.nbytes",
+            helpers={"cv2": cv2},
         )
     for height, width in FRAMES:
         planes = f"sample(({height}, {width}, 3), 'u1').transpose(2, 0, 1)"

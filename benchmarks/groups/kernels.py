@@ -1,7 +1,9 @@
-"""Each kernel of the copy engine by itself, against the faster of ATen's copy and NumPy's."""
+"""Each kernel of the copy engine by itself, against the fastest of ATen's copy, NumPy's and, where it has
+the operation, OpenCV's."""
 
 from collections.abc import Iterator
 
+import cv2
 import pyarrow as pa
 from case import Case
 
@@ -10,13 +12,14 @@ ATEN = "out.copy_(t)"
 NUMPY = "np.copyto(out_array, x, 'unsafe')"
 
 
-def rearrange(work: str, source: str, *, aten: str = ATEN, tensor: str = "x") -> Case:
+def rearrange(work: str, source: str, *, aten: str = ATEN, tensor: str = "x", opencv: str = "") -> Case:
     """`source` is an ndarray to be made contiguous; ATen gets there from the ndarray `tensor` by `aten`."""
     return Case(
         work,
         f"x = {source}; t = torch.from_numpy({tensor}); out, out_array = destination(x)",
         "tde.copy_into(out, x)",
-        [aten, NUMPY],
+        [aten, NUMPY, opencv] if opencv else [aten, NUMPY],
+        helpers={"cv2": cv2},
         bytes_read="x.nbytes",
     )
 
@@ -40,23 +43,39 @@ def layouts() -> Iterator[Case]:
             f"sample((719, 1279, {channels}), '{dtype}')[..., ::-1]",
             aten="out.copy_(t.flip(-1))",
             tensor="x[..., ::-1]",
+            opencv="cv2.cvtColor(x[..., ::-1], cv2.COLOR_BGR2RGB, out_array)"
+            if channels == 3
+            else "cv2.mixChannels([x[..., ::-1]], [out_array], [0, 3, 1, 2, 2, 1, 3, 0])",
         )
     yield rearrange(
         "Mirror a 3-channel uint8 image",
         "sample((719, 1279, 3), 'u1')[:, ::-1]",
         aten="out.copy_(t.flip(1))",
         tensor="x[:, ::-1]",
+        opencv="cv2.flip(x[:, ::-1], 1, out_array)",
     )
     for dtype in ("uint8", "float32"):
         for channels in (2, 3, 4):
             interleaved = f"sample((719, 1279, {channels}), '{dtype}').transpose(2, 0, 1)"
             planar = f"sample(({channels}, 719, 1279), '{dtype}').transpose(1, 2, 0)"
-            yield rearrange(f"Interleaved to planar, {channels} {dtype} channels", interleaved)
-            yield rearrange(f"Planar to interleaved, {channels} {dtype} channels", planar)
+            yield rearrange(
+                f"Interleaved to planar, {channels} {dtype} channels",
+                interleaved,
+                opencv="cv2.split(x.transpose(1, 2, 0), list(out_array))",
+            )
+            yield rearrange(
+                f"Planar to interleaved, {channels} {dtype} channels",
+                planar,
+                opencv="cv2.merge(list(x.transpose(2, 0, 1)), out_array)",
+            )
     for size in (1, 2, 4, 8):
         for rows, columns in ((1024, 2048), (1021, 2053)):
             work = f"Transpose {rows} x {columns}, {size}-byte elements"
-            yield rearrange(work, f"sample(({rows}, {columns}), 'i{size}').T")
+            yield rearrange(
+                work,
+                f"sample(({rows}, {columns}), 'i{size}').T",
+                opencv="cv2.transpose(x.T, out_array)" if size < 8 else "",
+            )
 
 
 def nearby_offsets() -> Case:
