@@ -74,7 +74,8 @@ std::optional<std::vector<FrameBlocks::Run>> FrameBlocks::runs() const {
         run.first > kMaxBytes) {
       return std::nullopt;
     }
-    while (++at < columns && block_at(at) == run.block && row_at(at) == run.first + run.count) {
+    for (++at; at < columns && block_at(at) == run.block && row_at(at) == run.first + run.count;
+         ++at) {
       ++run.count;
     }
     runs.push_back(run);

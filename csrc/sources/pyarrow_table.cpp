@@ -4,6 +4,8 @@
 
 #include "core/placement.h"
 #include "core/transfer.h"
+#include "sources/matrix.h"
+#include "sources/numpy.h"
 #include "sources/protocols.h"
 
 namespace tde {
@@ -15,17 +17,29 @@ constexpr int64_t kLongestGatheredChunk = 128;
 /// The same for joining all at once, whose copy of a chunk must stay a matter of words.
 constexpr int64_t kLongestCombinedChunk = 16;
 
-/// Whether every column holds integers or floats in CPU memory, none of which is null.
-bool has_only_numbers(py::handle table, const py::list& columns) {
+bool has_only_numbers(const py::list& columns) {
   static Imported is_integer_type("pyarrow", "types.is_integer");
   static Imported is_floating_type("pyarrow", "types.is_floating");
-  return py::bool_(py::getattr(table, "is_cpu", py::none())) &&
-         std::all_of(columns.begin(), columns.end(), [](py::handle column) {
-           const py::object type = column.attr("type");
-           return (py::bool_(is_floating_type.get()(type)) ||
-                   py::bool_(is_integer_type.get()(type))) &&
-                  column.attr("null_count").cast<int64_t>() == 0;
-         });
+  return std::all_of(columns.begin(), columns.end(), [](py::handle column) {
+    const py::object type = column.attr("type");
+    return py::bool_(is_floating_type.get()(type)) || py::bool_(is_integer_type.get()(type));
+  });
+}
+
+/// The column in one piece, or nothing if it has nulls. Of pyarrow's ways to join chunks,
+/// to_numpy() is three times as fast as the next.
+std::optional<ArrayView> join_chunks(py::handle column, int64_t rows) {
+  if (column.attr("null_count").cast<int64_t>() != 0) {
+    return std::nullopt;
+  }
+  const py::object array = column.attr("to_numpy")();
+  check_signals();
+  ArrayView view;
+  if (classify(array).kind != Kind::NdArray || !view_ndarray(array, view) ||
+      view.shape != Dims{rows}) {
+    return std::nullopt;
+  }
+  return view;
 }
 
 bool has_one_type(const py::list& columns) {
@@ -36,15 +50,13 @@ bool has_one_type(const py::list& columns) {
 
 /// Columns of one type, laid out as a copy of the table would be, so that this can be the result.
 /// Only one joined column exists at a time.
-Reading gather_columns(py::handle table, int64_t rows, int64_t count, Attempt& attempt) {
+std::optional<ArrayView> gather_columns(const py::list& columns, int64_t rows) {
+  const auto count = static_cast<int64_t>(columns.size());
   ArrayView whole;
   for (int64_t at = 0; at < count; ++at) {
-    // A column's own combine_chunks() would make a Python object of every chunk.
-    const py::object alone = table.attr("select")(py::make_tuple(at));
-    const py::object joined = alone.attr("combine_chunks")().attr("column")(0);
-    const std::optional<ArrayView> column = read_array(joined, classify(joined), attempt).view;
-    if (!column || column->shape != Dims{rows}) {
-      return {};
+    const std::optional<ArrayView> column = join_chunks(py::object(columns[at]), rows);
+    if (!column) {
+      return std::nullopt;
     }
     if (at == 0) {
       const int64_t size = size_of(column->element.type);
@@ -63,27 +75,59 @@ Reading gather_columns(py::handle table, int64_t rows, int64_t count, Attempt& a
     }
     transfer(*column, {whole.data + at * whole.strides[1], IntArrayRef(whole.strides).slice(0, 1),
                        whole.element.type});
-    check_signals();
   }
-  return {std::move(whole)};
+  return whole;
+}
+
+/// Columns of several types, each of which keeps its own until it is copied to the result.
+std::optional<ArrayView> combine_columns(const py::list& columns, int64_t rows) {
+  auto owners = std::make_unique<std::vector<Owner>>();
+  Column table;
+  table.form = Column::Form::Struct;
+  table.chunks.push_back({.length = rows});
+  for (const py::handle chunks : columns) {
+    std::optional<ArrayView> joined = join_chunks(chunks, rows);
+    if (!joined) {
+      return std::nullopt;
+    }
+    Column& column = table.children.emplace_back();
+    column.form = Column::Form::Numbers;
+    column.element = joined->element;
+    column.stride = joined->strides[0];
+    column.chunks.push_back({.data = joined->data, .length = rows});
+    owners->push_back(std::move(joined->owner));
+  }
+  return to_matrix({std::move(table), Owner(std::move(owners))}, Protocol::Arrow);
+}
+
+/// Nothing if the table is better read as a stream, which is also what reports nulls.
+std::optional<ArrayView> join_short_chunks(py::handle table) {
+  const auto rows = static_cast<int64_t>(py::len(table));
+  if (rows < kFewestJoinedChunks || table.attr("num_columns").cast<int64_t>() < 2) {
+    return std::nullopt;
+  }
+  const auto chunks = table.attr("column")(0).attr("num_chunks").cast<int64_t>();
+  const PyObject* numpy = PyDict_GetItemString(PyImport_GetModuleDict(), "numpy");
+  if (chunks < kFewestJoinedChunks || rows / chunks > kLongestGatheredChunk || numpy == nullptr ||
+      numpy == Py_None) {
+    return std::nullopt;
+  }
+  const py::list columns = table.attr("columns");
+  if (!has_only_numbers(columns)) {
+    return std::nullopt;
+  }
+  if (has_one_type(columns)) {
+    return gather_columns(columns, rows);
+  }
+  return rows / chunks <= kLongestCombinedChunk ? combine_columns(columns, rows) : std::nullopt;
 }
 
 }  // namespace
 
 Reading read_pyarrow_table(py::handle table, const Traits& traits, Attempt& attempt) {
-  const auto rows = traits.is_library_class ? static_cast<int64_t>(py::len(table)) : 0;
-  const bool may_join = rows >= kFewestJoinedChunks && attempt.copy != false &&
-                        table.attr("num_columns").cast<int64_t>() > 1;
-  const int64_t chunks = may_join ? table.attr("column")(0).attr("num_chunks").cast<int64_t>() : 0;
-  if (chunks >= kFewestJoinedChunks && rows / chunks <= kLongestGatheredChunk) {
-    const py::list columns = table.attr("columns");
-    if (has_only_numbers(table, columns)) {
-      if (has_one_type(columns)) {
-        return gather_columns(table, rows, static_cast<int64_t>(columns.size()), attempt);
-      }
-      if (rows / chunks <= kLongestCombinedChunk) {
-        return try_protocols(table.attr("combine_chunks")(), traits, attempt);
-      }
+  if (traits.is_library_class && attempt.copy != false) {
+    if (std::optional<ArrayView> view = join_short_chunks(table)) {
+      return {std::move(view)};
     }
   }
   return try_protocols(table, traits, attempt);

@@ -18,7 +18,7 @@ def chunked_table(types, chunks, rows):
     return pa.table(columns), values
 
 
-@pytest.mark.parametrize("types", [["f4"] * 3, ["i2"] * 2, ["f8", "i4", "u1"], ["f8"]])
+@pytest.mark.parametrize("types", [["f4"] * 3, ["i2"] * 2, ["f2"] * 2, ["f8", "i4", "u1"], ["f8"]])
 @pytest.mark.parametrize(("chunks", "rows"), [(3, 2), (70, 1), (70, 40), (70, 600)])
 def test_table_in_chunks(types, chunks, rows):
     table, values = chunked_table(types, chunks, rows)
