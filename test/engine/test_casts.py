@@ -120,3 +120,15 @@ def test_broadcast_values_convert_into_any_layout(stored, shape, from_type, to_t
     for destination in (np.empty(shape, to_type), np.empty(shape[::-1], to_type).T[::-1]):
         tde.copy_into(destination, source)
         assert np.array_equal(destination, source)
+
+
+@pytest.mark.parametrize("integer", [torch.int64, torch.uint64], ids=str)
+@pytest.mark.parametrize("real", [torch.float32, torch.float64], ids=str)
+def test_long_integers_convert_on_both_sides_of_the_vector_kernels_limits(integer, real):
+    """A large value sends its neighbours to scalar code too, so each run here has only one value."""
+    edges = [sign * 2**bits + step for sign in (1, -1) for bits in (0, 24, 51, 52, 53) for step in (-1, 0, 1)]
+    for edge in (edge for edge in edges if edge >= torch.iinfo(integer).min):
+        integers = torch.full((19,), edge).view(integer)
+        reals = torch.full((19,), edge * (1 + 2**-20), dtype=real)
+        for source, to_type in [(integers, real), (integers.to(real), integer), (reals, integer)]:
+            assert torch.equal(bits_of(cast(source, to_type)), bits_of(source.to(to_type))), edge

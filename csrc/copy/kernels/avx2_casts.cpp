@@ -13,6 +13,7 @@ using casts::is_one_of;
 /// Converts elements [first, last) one by one.
 template <class To, class From>
 void cast_singly(std::byte* to, const std::byte* from, int64_t first, int64_t last) {
+#pragma GCC unroll 2
   for (int64_t i = first; i < last; ++i) {
     store(to + i * sizeof(To), c10::convert<To>(load<From>(from + i * sizeof(From))));
   }
@@ -22,6 +23,12 @@ template <class From>
 TDE_AVX2 inline __m256 load_as_floats(const std::byte* from) {
   if constexpr (std::is_same_v<From, float>) {
     return _mm256_castsi256_ps(load256(from));
+  } else if constexpr (std::is_same_v<From, uint32_t>) {
+    // Each half converts exactly, so only the sum is rounded.
+    const __m256i words = load256(from);
+    const __m256 high = _mm256_cvtepi32_ps(_mm256_srli_epi32(words, 16));
+    const __m256 low = _mm256_cvtepi32_ps(_mm256_and_si256(words, _mm256_set1_epi32(0xFFFF)));
+    return _mm256_add_ps(_mm256_mul_ps(high, _mm256_set1_ps(0x1p16F)), low);
   } else if constexpr (sizeof(From) == 4) {
     return _mm256_cvtepi32_ps(load256(from));
   } else if constexpr (sizeof(From) == 2) {
@@ -93,7 +100,11 @@ TDE_AVX2 void to_bfloat16(std::byte* to, const std::byte* from, int64_t count) {
 
 // AVX2 cannot convert between floats and 64-bit integers. But the doubles from 2^52 to 2^53 are
 // consecutive integers, with consecutive bits. So an addition on one side and a subtraction on the
-// other convert any value that stays among them, and the rare larger ones are converted singly.
+// other convert any value that stays among them, and larger ones are converted singly.
+
+/// How many are converted singly from a large value on. Where large and small values are mixed,
+/// asking again sooner would cost a mispredicted branch each time.
+constexpr int64_t kSingleRun = 512;
 
 /// What takes an `Integer` of up to 52 bits to between 2^52 and 2^53.
 template <class Integer>
@@ -119,7 +130,7 @@ template <class To, class From>
 TDE_AVX2 void to_long(std::byte* to, const std::byte* from, int64_t count) {
   const __m256d lift = _mm256_set1_pd(kLift<To>);
   int64_t i = 0;
-  for (; i + 8 <= count; i += 8) {
+  while (i + 8 <= count) {
     const std::byte* in = from + i * sizeof(From);
     const __m256i low = _mm256_castpd_si256(_mm256_add_pd(load_truncated<From>(in), lift));
     const __m256i high =
@@ -127,8 +138,11 @@ TDE_AVX2 void to_long(std::byte* to, const std::byte* from, int64_t count) {
     if (are_lifted(low, high)) {
       store256(to + i * 8, _mm256_sub_epi64(low, _mm256_castpd_si256(lift)));
       store256(to + i * 8 + 32, _mm256_sub_epi64(high, _mm256_castpd_si256(lift)));
+      i += 8;
     } else {
-      cast_singly<To, From>(to + i * 8, in, 0, 8);
+      const int64_t last = std::min(count, i + kSingleRun);
+      cast_singly<To, From>(to, from, i, last);
+      i = last;
     }
   }
   cast_singly<To, From>(to, from, i, count);
@@ -147,15 +161,18 @@ template <class To, class From>
 TDE_AVX2 void from_long(std::byte* to, const std::byte* from, int64_t count) {
   const __m256d lift = _mm256_set1_pd(kLift<From>);
   int64_t i = 0;
-  for (; i + 8 <= count; i += 8) {
+  while (i + 8 <= count) {
     std::byte* out = to + i * sizeof(To);
     const __m256i low = _mm256_add_epi64(load256(from + i * 8), _mm256_castpd_si256(lift));
     const __m256i high = _mm256_add_epi64(load256(from + i * 8 + 32), _mm256_castpd_si256(lift));
     if (are_lifted(low, high)) {
       store_doubles_as<To>(out, _mm256_sub_pd(_mm256_castsi256_pd(low), lift));
       store_doubles_as<To>(out + 4 * sizeof(To), _mm256_sub_pd(_mm256_castsi256_pd(high), lift));
+      i += 8;
     } else {
-      cast_singly<To, From>(out, from + i * 8, 0, 8);
+      const int64_t last = std::min(count, i + kSingleRun);
+      cast_singly<To, From>(to, from, i, last);
+      i = last;
     }
   }
   cast_singly<To, From>(to, from, i, count);
@@ -164,7 +181,7 @@ TDE_AVX2 void from_long(std::byte* to, const std::byte* from, int64_t count) {
 template <class To, class From>
 Step written_cast() {
   constexpr bool loads_as_floats =
-      is_one_of<From, float, int32_t, int16_t, uint16_t, int8_t, uint8_t>;
+      is_one_of<From, float> || (casts::is_whole<From> && sizeof(From) <= 4);
   if constexpr (loads_as_floats && is_one_of<To, c10::Half>) {
     return to_half<From>;
   } else if constexpr (loads_as_floats && is_one_of<To, c10::BFloat16>) {

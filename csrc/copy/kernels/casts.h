@@ -1,9 +1,9 @@
 // The plain loops that change an element's type. `Build` is as in loops.h.
 //
-// C++'s own number types convert straight to each other, and to and from complex64 and complex128
-// (except for the 64-bit integers). The floats that are narrower than float32 convert to and from
-// that, and complex32 to and from float16. Conversion joins these loops for all other pairs, which
-// keeps their number small.
+// C++'s own number types convert straight to each other, and most of them from bfloat16 and to and
+// from complex64 and complex128. The floats that are narrower than float32 convert to and from
+// that, and from float64; complex32 converts to and from float16. Conversion joins these loops for
+// all other pairs, which keeps their number small.
 #pragma once
 
 #include <c10/util/TypeCast.h>
@@ -75,7 +75,7 @@ void cast(std::byte* to, const std::byte* from, int64_t count) {
   }
 }
 
-/// Moves the real parts of complex32 numbers, or of those that it makes with a zero beside them.
+/// Takes the real parts of complex32 numbers, or gives float16 numbers an imaginary part of zero.
 template <bool ToComplex>
 void move_real_halves(std::byte* to, const std::byte* from, int64_t count) {
   constexpr unsigned kShift = std::endian::native == std::endian::little ? 0 : 16;
@@ -118,8 +118,10 @@ bool rounds_doubles_once() {
 template <class Build, class Narrow>
 void narrow_doubles(std::byte* to, const std::byte* from, int64_t count) {
   constexpr int64_t kBlock = 256;
-  const Step first = rounds_doubles_once<Narrow>() ? Build::template of<shorten_doubles>()
-                                                   : Build::template of<cast<float, double>>();
+  Step first = Build::template of<cast<float, double>>();
+  if (rounds_doubles_once<Narrow>()) {
+    first = Build::template of<shorten_doubles>();
+  }
   const Step second = kernels().find_cast(c10::CppTypeToScalarType<Narrow>::value, c10::kFloat);
   alignas(kCacheLine) std::array<std::byte, kBlock * sizeof(float)> floats;
   for (int64_t done = 0; done < count; done += kBlock) {
@@ -134,7 +136,10 @@ Step cast_loop() {
   using ComplexHalf = c10::complex<c10::Half>;
   constexpr bool from_plain = std::is_arithmetic_v<From>;
   constexpr bool to_plain = std::is_arithmetic_v<To>;
-  if constexpr (std::is_same_v<From, To> && !std::is_same_v<From, bool>) {
+  // One loop for such a pair would not vectorise, but each of its two halves can.
+  constexpr bool long_and_other = (is_one_of<To, int64_t, uint64_t> && !from_plain) ||
+                                  (is_one_of<From, int64_t, uint64_t> && !to_plain);
+  if constexpr (long_and_other || (std::is_same_v<From, To> && !std::is_same_v<From, bool>)) {
     return nullptr;
   } else if constexpr (is_whole<From> && std::is_integral_v<To>) {
     // Only a source that is widened has a sign that matters, so the other pairs share loops.
@@ -142,11 +147,9 @@ Step cast_loop() {
     using Out = typename std::conditional_t<is_whole<To>, std::make_unsigned<To>,
                                             std::type_identity<bool>>::type;
     return Build::template of<cast<Out, In>>();
-  } else if constexpr ((is_one_of<To, int64_t, uint64_t> && !from_plain) ||
-                       (is_one_of<From, int64_t, uint64_t> && !to_plain)) {
-    return nullptr;  // These would not vectorise, and their two halves can.
-  } else if constexpr ((from_plain && (to_plain || is_wide_complex<To>)) ||
-                       (to_plain && (is_wide_complex<From> || is_one_of<From, c10::BFloat16>))) {
+  } else if constexpr (((from_plain || is_one_of<From, c10::BFloat16>) &&
+                        (to_plain || is_wide_complex<To>)) ||
+                       (to_plain && is_wide_complex<From>)) {
     return Build::template of<cast<To, From>>();
   } else if constexpr (is_one_of<From, double> && is_narrow_float<To>) {
     return narrow_doubles<Build, To>;
@@ -163,9 +166,8 @@ Step cast_loop() {
     return Build::template of<complex_half_to_bool>();
   } else if constexpr (is_one_of<Part<From>, c10::Half> && is_one_of<Part<To>, c10::Half>) {
     return Build::template of<move_real_halves<is_complex<To>>>();
-  } else {
-    return nullptr;
   }
+  return nullptr;
 }
 
 template <class Build>

@@ -94,7 +94,7 @@ template <class T>
     const int32_t sign = (code & format.sign) << 24;
     int32_t bits = (size << format.dropped_bits) + format.rebias;
     if constexpr (std::is_same_v<T, c10::Float8_e8m0fnu>) {
-      bits = pick(size == 0, Format<T>::value_bits(0), bits);
+      bits = std::max(bits, Format<T>::value_bits(0));
     } else {
       const float subnormal = static_cast<float>(size) * power_of_two(format.least_exponent);
       bits = pick(size < (1 << format.mantissa_bits), bits_of(subnormal), bits);
