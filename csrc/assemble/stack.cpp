@@ -103,15 +103,11 @@ class Stacking {
 };
 
 void require_fits_out(const StackArguments& arguments, ScalarType type, c10::Device device) {
-  static Imported device_module("torch.utils", "_device");
   if (arguments.dtype.value_or(type) != type) {
     fail(PyExc_TypeError, "expected dtype to be that of out, ", dtype_name(type), ", but found ",
          dtype_name(*arguments.dtype));
   }
-  // A default device arrives as if the caller had given it, and `out` overrules it.
-  const bool has_other_device =
-      arguments.device && arguments.device->type() != device.type() &&
-      arguments.device != unpack_device(device_module.get().attr("CURRENT_DEVICE"));
+  const bool has_other_device = arguments.device && arguments.device->type() != device.type();
   if (has_other_device || arguments.pin_memory) {
     fail(PyExc_ValueError, "out says where the batch goes, so leave out ",
          has_other_device ? "device" : "pin_memory");

@@ -46,7 +46,7 @@ void convert_in_halves(IntArrayRef shape, IntArrayRef distinct, Target to, Input
 }  // namespace
 
 bool converts_repeats(IntArrayRef shape, const Target& to, const Input& from) {
-  if (from.element == Element{to.type} || is_packed(from.element)) {
+  if (from.element == Element{to.type} || is_packed(from.element) || to.affine) {
     return false;
   }
   const int64_t count = c10::multiply_integers(shape);

@@ -44,6 +44,7 @@ void fill_rows(const Mover& mover, std::byte* to, const std::byte* from, Extent 
   for (int64_t row = 0; row < extent.rows; ++row) {
     const auto word = load<Word>(from + row * mover.from.row);
     std::byte* out = to + row * mover.to.row;
+#pragma GCC unroll 4
     for (int64_t column = 0; column < extent.columns; ++column) {
       store(out + column * sizeof(Word), word);
     }

@@ -147,13 +147,15 @@ at::Tensor to_tensor(ArrayView&& view, const Request& request) {
       return view.on_host() ? copy_from_host(std::move(view), request)
                             : copy_from_device(std::move(view), request);
     case Action::Share:
+    case Action::Adopt: {
+      const bool is_ours = view.provenance == Provenance::Private && view.on_host();
       tensor = share(std::move(view));
+      if (is_ours) {  // It is as good as a copy, and so can grow like one.
+        tensor.storage().unsafeGetStorageImpl()->set_allocator(c10::GetCPUAllocator());
+        tensor.storage().unsafeGetStorageImpl()->set_resizable(true);
+      }
       break;
-    case Action::Adopt:
-      tensor = share(std::move(view));
-      tensor.storage().unsafeGetStorageImpl()->set_allocator(c10::GetCPUAllocator());
-      tensor.storage().unsafeGetStorageImpl()->set_resizable(true);
-      break;
+    }
     case Action::ShareUntilWritten:
       tensor = borrow(view);
       copy_on_first_write(tensor, std::move(view.owner), view.frozen);

@@ -1,6 +1,7 @@
 // The batch calls as Python functions: their arguments, and torch-function modes.
 #include <array>
 
+#include "assemble/destination.h"
 #include "assemble/stack.h"
 #include "core/reuse.h"
 #include "python/bindings.h"
@@ -25,6 +26,10 @@ auto unpack_optional(py::handle value, const char* name, Unpack unpack) -> declt
   return result;
 }
 
+c10::Device device_of_destination(py::handle out) {
+  return is_tensor(out) ? unpack_tensor(out).device() : device_of(read_destination(out, "out"));
+}
+
 PyObject* call_stack(PyObject* /*module*/, PyObject* args, PyObject* keywords) {
   static std::array<const char*, 11> names{"arrays",     "dtype",        "permute", "scale",
                                            "mean",       "std",          "out",     "device",
@@ -46,8 +51,12 @@ PyObject* call_stack(PyObject* /*module*/, PyObject* args, PyObject* keywords) {
   }
   return enter_from_cpython([&] {
     if (at::impl::torch_function_mode_enabled() && !compat::take_skip_torch_function()) {
-      return call_torch_function(stack_function, "stack", {}, hold(args),
-                                 keywords == nullptr ? py::dict() : py::dict(hold(keywords)));
+      py::dict shown = keywords == nullptr ? py::dict() : py::dict(hold(keywords).attr("copy")());
+      if (out != Py_None &&
+          device == Py_None) {  // Or a default device would take the place of out's.
+        shown["device"] = wrap_device(device_of_destination(out));
+      }
+      return call_torch_function(stack_function, "stack", {}, hold(args), shown);
     }
     return stack(arrays, {unpack_optional(dtype, "dtype", unpack_dtype),
                           {permute, scale, mean, deviation},

@@ -187,6 +187,17 @@ def test_a_range_and_numpy_scalars_are_normalised():
     assert not tde.stack([range(2000), list(mean.astype("f4")), mean.tolist()], mean=mean).any()
 
 
+def test_a_broadcast_source_is_normalised_along_its_repeats():
+    source, mean = np.broadcast_to(np.uint8(7), (5, 3000)), np.arange(3000)
+    assert_near(tde.stack(source, mean=mean), model(source, mean=mean))
+
+
+def test_a_frame_of_several_blocks_is_normalised_by_column():
+    frame = pd.DataFrame(np.arange(12.0).reshape(3, 4)).assign(n=[1, 2, 3], x=[4.0, 5, 6])
+    mean = np.arange(6)
+    assert_near(tde.stack(frame, mean=mean), model(frame, mean=mean), torch.float64)
+
+
 def test_wide_values_are_not_rounded_before_the_arithmetic():
     assert tde.stack(np.array([2**40 + 1]), mean=2**40).tolist() == [1]
     assert tde.stack([1e9 + 0.5], mean=1e9).tolist() == [0.5]

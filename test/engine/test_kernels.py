@@ -377,7 +377,7 @@ def count_threads_and_fork():
         results = [copied(source, dtype), tde.tensor(source).numpy(), tde.collate(list(source)).numpy()]
         contiguous = np.ascontiguousarray(source)
         results += [tde.tensor(contiguous).numpy(), tde.tensor(contiguous, dtype=torch.float32).numpy()]
-        results.append(copied(contiguous, "i4"))  # Outside a fork, this one is left to ATen and its threads.
+        results.append(copied(contiguous, "i4"))
         return all(np.array_equal(result, source) for result in results)
 
     assert isolated.in_fork(copy_in_child) == 0

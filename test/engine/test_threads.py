@@ -60,13 +60,14 @@ def test_scalar_tensors_under_a_dispatch_mode_are_one_constant_as_in_torch():
     assert (seen, result.tolist()) == ([torch.ops.aten.lift_fresh.default], list(range(100)))
 
 
+# The daemon thread frees no tensor, because torch itself aborts if one does during shutdown.
 EXIT = """
 import threading, numpy as np, torch, torch_dlpack_ext as tde
 torch.set_num_threads(3)
-source = np.ones((1000, 1000)).T
+source, out = np.ones((1000, 1000)).T, np.empty((1000, 1000))
 def convert():
     while True:
-        tde.stack(source)
+        tde.stack(source, out=out)
 threading.Thread(target=convert, daemon=True).start()
 print(tde.tensor(source).sum().item())
 """
