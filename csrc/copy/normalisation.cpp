@@ -56,6 +56,15 @@ Normalisation::Normalisation(const Element& from, ScalarType to, const Coefficie
       after_({output_}, to),
       kernel_(kernels().find_normal_step(input_, to, varies)) {}
 
+bool Normalisation::read_in_place(int64_t step) {
+  if (step != 4 || input_ != ScalarType::Byte || varies_) {
+    return false;
+  }
+  from_size_ = step;
+  kernel_ = kernels().find_channel_step();
+  return true;
+}
+
 NormalTerms Normalisation::terms(int64_t k) const {
   const Coefficients& all = *coefficients_;
   return is_wide_ ? NormalTerms{all.scale_, &all.wide_.mean[k], &all.wide_.factor[k]}

@@ -47,6 +47,9 @@ class Normalisation {
   /// wraps round to 0 after the last.
   Normalisation(const Element& from, ScalarType to, const Coefficients& coefficients, bool varies);
 
+  /// Has it read values that are `step` bytes apart where they lie, if it can. Returns whether.
+  bool read_in_place(int64_t step);
+
   void operator()(std::byte* to, const std::byte* from, int64_t count, int64_t k) const;
 
  private:

@@ -44,6 +44,11 @@ Plan::Plan(IntArrayRef shape, const Target& to, const Input& from)
     return tile.columns > 1 && (steps.column != size || (gaps && tile.columns < kShortRow));
   };
   gathers_ = needs_buffer(tiling_.from(), from_size_);
+  if (normalisation_ && gathers_ && tile.columns >= kShortRow &&
+      normalisation_->read_in_place(tiling_.from().column)) {
+    gathers_ = false;
+    wraps_rows_ = false;
+  }
   scatters_ = needs_buffer(tiling_.to(), to_size_);
   if (tiling_.is_wide_transpose()) {
     if (kernels().stream != nullptr && traffic_ >= kStreamedTraffic &&

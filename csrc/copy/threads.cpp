@@ -1,6 +1,7 @@
 #include "copy/threads.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <semaphore.h>
 
 #include <algorithm>
@@ -19,7 +20,7 @@ using std::chrono::microseconds;
 /// Waking a thread takes about this long, so a helper stays up that long in case more work follows.
 constexpr microseconds kHelperPatience{100};
 /// A piece rarely takes longer, unless its helper has lost its core.
-constexpr microseconds kCallerPatience{500};
+constexpr microseconds kCallerPatience{200};
 
 /// It never yields, as on a busy machine that would give the core away for a whole time slice.
 template <class Condition>
@@ -33,6 +34,23 @@ bool spin_until(microseconds patience, Condition is_met) {
   return true;
 }
 
+/// Moves this thread off `core` if it is there, and returns whether it is now elsewhere. The kernel
+/// often wakes a thread on its waker's core, where the two could only take turns.
+bool keep_off(int core) {
+  if (core < 0 || sched_getcpu() != core) {
+    return true;
+  }
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) {
+    return false;
+  }
+  cpu_set_t others = allowed;
+  CPU_CLR(core, &others);
+  const bool moved = sched_setaffinity(0, sizeof(others), &others) == 0;
+  sched_setaffinity(0, sizeof(allowed), &allowed);
+  return moved;
+}
+
 /// A pool is never destroyed, and its threads are never joined, so nothing waits for them at exit.
 class Pool {
  public:
@@ -44,6 +62,7 @@ class Pool {
       return false;
     }
     work_ = work;
+    caller_core_ = sched_getcpu();
     left_ = {0, pieces};
     failed_.clear();
     seats_ = helpers * kFreeSeat;
@@ -87,7 +106,7 @@ class Pool {
 
   [[noreturn]] void help() {
     for (;;) {
-      if (spin_until(kHelperPatience, [this] { return take_seat(); })) {
+      if (keep_off(caller_core_) && spin_until(kHelperPatience, [this] { return take_seat(); })) {
         take_pieces(/*from_front=*/false);
         if (--seats_ == 0) {
           seats_.notify_one();
@@ -134,6 +153,7 @@ class Pool {
   std::atomic_flag failed_;
   std::exception_ptr error_;
 
+  std::atomic<int> caller_core_ = -1;
   int threads_ = 0;
   std::atomic<int> asleep_ = 0;
   sem_t alarm_{};

@@ -273,6 +273,14 @@ def copy_between_fences():
             tde.copy_into(destination, inputs.like(values, at_end))
             assert np.array_equal(destination, values), (from_type, to_type)
 
+    print("channels that are normalised where they lie", flush=True)
+    for portable, at_end, size in itertools.product([False, True], [False, True], SIZES):
+        tde._C._force_portable(portable)
+        pixels = noise((1, size, 4), "u1")[..., :3]
+        destination = outputs.like(np.ones((1, 3, size), "f4"), at_end)
+        tde.stack(inputs.like(pixels, at_end), permute=(1, 0), mean=[1, 2, 3], out=destination)
+        assert np.array_equal(destination.transpose(0, 2, 1), pixels - np.array([1, 2, 3]))
+
     print("bits and bfloat16", flush=True)
     for portable, at_end, size in itertools.product([False, True], [False, True], SIZES):
         tde._C._force_portable(portable)

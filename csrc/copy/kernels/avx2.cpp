@@ -244,6 +244,7 @@ constexpr Kernels kTable{
     .stream = stream,
     .finish_streaming = finish_streaming,
     .find_normal_step = loops::find_normal_step<Build>,
+    .find_channel_step = loops::find_channel_step<Build>,
 };
 
 }  // namespace

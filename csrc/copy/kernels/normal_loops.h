@@ -39,6 +39,28 @@ void normalise(std::byte* __restrict to, const std::byte* __restrict from, int64
   }
 }
 
+/// Loading a whole pixel and masking it needs no shuffle. The last one may end with its first byte.
+inline void normalise_channel(std::byte* __restrict to, const std::byte* __restrict from,
+                              int64_t count, const NormalTerms& terms) {
+  static_assert(std::endian::native == std::endian::little);
+  const auto scale = static_cast<float>(terms.scale);
+  const auto mean = load<float>(terms.mean);
+  const auto factor = load<float>(terms.factor);
+  const auto put = [&](int64_t i, int32_t value) {
+    store(to + i * 4, (static_cast<float>(value) * scale - mean) * factor);
+  };
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < count - 1; ++i) {
+    put(i, load<int32_t>(from + i * 4) & 0xFF);
+  }
+  put(count - 1, load<uint8_t>(from + (count - 1) * 4));
+}
+
+template <class Build>
+NormalStep find_channel_step() {
+  return Build::template of<normalise_channel>();
+}
+
 template <class Build, class To, class From>
 NormalStep normal_loop(bool varies) {
   if (varies) {

@@ -41,6 +41,7 @@ constexpr Kernels kTable{
     .stream = nullptr,
     .finish_streaming = nullptr,
     .find_normal_step = loops::find_normal_step<Build>,
+    .find_channel_step = loops::find_channel_step<Build>,
 };
 
 }  // namespace

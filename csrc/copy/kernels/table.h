@@ -49,6 +49,8 @@ struct Kernels {
   /// `from` is uint8, float or double. The step writes doubles if `to` is double, and else floats
   /// that a cast can round to `to` as if in one go. If `varies`, each value has terms of its own.
   NormalStep (*find_normal_step)(ScalarType from, ScalarType to, bool varies);
+  /// A step from bytes that are four apart, such as one channel of PIL's pixels, to floats.
+  NormalStep (*find_channel_step)();
 };
 
 /// The best table that this processor can run, unless the portable one is forced.
