@@ -136,25 +136,35 @@ def _from_numpy(ndarray: Any, /) -> torch.Tensor:
     return torch.from_numpy(ndarray)
 
 
-def _samples(data: Any, dtype: torch.dtype | None) -> Any:
-    """Nested tensors, ndarrays and numbers as one tensor by `stack`'s rules, or else None."""
+def _samples(data: Any, dtype: torch.dtype | None = None, normalises: bool = False) -> Any:
+    """Nested tensors, ndarrays and numbers as one tensor by `stack`'s rules, or else None.
+
+    If the values are still to be converted or normalised, none may be rounded here.
+    """
     if isinstance(data, (torch.Tensor, *_NUMPY_VALUES)):
         return torch.as_tensor(data)
+    is_final = dtype is None and not normalises
     if isinstance(data, (*_NUMBERS, range)):
-        is_exact = dtype is not None and isinstance(data, float)  # It is rounded later, and only once.
-        return torch.tensor(data, dtype=torch.float64 if is_exact else None)
+        if is_final:
+            return torch.tensor(data)
+        if dtype is not None and dtype.is_complex:
+            return torch.tensor(data, dtype=torch.complex128)
+        if isinstance(data, (float, complex)) and dtype is None:
+            return None
+        is_real = isinstance(data, float) or (dtype is not None and dtype.is_floating_point)
+        return torch.tensor(data, dtype=torch.float64 if is_real and not isinstance(data, complex) else None)
     if not isinstance(data, (list, tuple)) or not data:
         return None
-    rows = [_samples(item, dtype) for item in data]
+    rows = [_samples(item, dtype, normalises) for item in data]
     if any(row is None for row in rows) or any(row.shape != rows[0].shape for row in rows):
         return None
-    return torch.stack(rows)
+    return torch.stack(rows) if is_final or all(row.dtype == rows[0].dtype for row in rows) else None
 
 
 def _varying_axes(term: Any, shape: Any) -> list[int] | None:
     """The axes of a sample along which `mean` or `std` varies, or None if it does not broadcast."""
-    values = None if term is None else _samples(term, None)
-    if values is None:
+    values = None if term is None else _samples(term)
+    if values is None or values.is_complex():
         return [] if term is None else None
     axes = [axis for axis in range(-values.ndim, 0) if values.shape[axis] != 1]
     fits = values.ndim <= len(shape) and all(values.shape[axis] == shape[axis] for axis in axes)
@@ -176,6 +186,8 @@ def _is_valid(batch: Any, dtype: Any, permute: Any, scale: Any, mean: Any, std: 
         return False
     if scale is None and mean is None and std is None:
         return True
+    if _varying_axes(scale, shape) != []:
+        return False
     of_mean, of_std = _varying_axes(mean, shape), _varying_axes(std, shape)
     is_floating = dtype is None or dtype.is_floating_point or dtype.is_complex
     return is_floating and of_mean is not None and of_std is not None and len({*of_mean, *of_std}) <= 1
@@ -194,12 +206,13 @@ def _stack(
     pin_memory: bool = False,
     non_blocking: bool = False,
 ) -> torch.Tensor:
-    batch = _samples(arrays, dtype)
+    normalises = scale is not None or mean is not None or std is not None
+    batch = _samples(arrays, dtype, normalises)
     if out is not None or pin_memory or not _is_valid(batch, dtype, permute, scale, mean, std):
         torch._dynamo.graph_break()
     if std is not None:
-        torch._assert_async((_samples(std, torch.float64) != 0).all(), "expected std to have no zero")
-    if dtype is not None and scale is None and mean is None and std is None:
+        torch._assert_async((_samples(std) != 0).all(), "expected std to have no zero")
+    if dtype is not None and not normalises:
         if dtype not in (batch.dtype, torch.bool) and not (dtype.is_floating_point or dtype.is_complex):
             fits = _fits(batch, dtype, exactly=True).all()
             torch._assert_async(fits, "a value cannot be stored in the dtype without overflow")

@@ -32,7 +32,8 @@ def transform(
         real = torch.float64 if batch.dtype in _NEEDS_DOUBLE or dtype in _NEEDS_DOUBLE else torch.float32
         batch = batch.to(torch.promote_types(real, torch.complex64) if batch.is_complex() else real)
         if scale is not None:
-            batch = batch * _term(scale, batch)
+            factor = _term(scale, batch)
+            batch = batch * (factor.reshape(()) if isinstance(factor, torch.Tensor) else factor)
         if mean is not None:
             batch = batch - _term(mean, batch)
         if std is not None:

@@ -12,7 +12,7 @@ namespace tde {
 namespace {
 
 constexpr const char* kTorchCollate = "torch.utils.data._utils.collate";
-constinit Imported handlers(kTorchCollate, "default_collate_fn_map");
+constinit Imported collate_module("torch.utils.data._utils", "collate");
 constinit Imported stock_tensors(kTorchCollate, "collate_tensor_fn");
 constinit Imported stock_arrays(kTorchCollate, "collate_numpy_array_fn");
 constinit Imported stock_numpy_scalars(kTorchCollate, "collate_numpy_scalar_fn");
@@ -25,12 +25,11 @@ bool is_abc(py::handle object, Imported& abc) {
 }
 
 /// The function that default_collate_fn_map gives for `sample`, or null.
-py::object handler_for(py::handle sample) {
-  const py::object map = hold(handlers.get());
+py::object handler_for(py::handle map, py::handle sample) {
   if (PyObject* exact = PyDict_GetItem(map.ptr(), py::type::handle_of(sample).ptr())) {
     return hold(exact);
   }
-  for (const auto [types, handler] : py::dict(map)) {
+  for (const auto [types, handler] : py::dict(hold(map))) {
     py::object held = hold(handler);
     if (py::isinstance(sample, hold(types))) {
       return held;
@@ -56,12 +55,36 @@ bool needs_aten(py::handle samples) {
   return false;
 }
 
+/// Whether two of the tensors and ndarrays differ in dtype.
+bool mixes_dtypes(py::handle samples) {
+  std::optional<ScalarType> first;
+  return std::any_of(samples.begin(), samples.end(), [&](py::handle sample) {
+    ArrayView view;
+    if (is_tensor(sample)) {
+      view.element.type = unpack_tensor(sample).scalar_type();
+    } else if (classify(sample).kind != Kind::NdArray || !view_ndarray(sample, view)) {
+      return false;
+    }
+    first = first.value_or(view.element.type);
+    return first != view.element.type;
+  });
+}
+
+/// Whether any sample is one that as_tensor might read otherwise than as an array of its own dtype.
+/// None is left for the stacking to report.
+bool has_other_than_arrays(py::handle samples) {
+  PyObject* const* items = PySequence_Fast_ITEMS(samples.ptr());
+  const PyTypeObject* first = Py_TYPE(items[0]);
+  return std::any_of(items, items + PySequence_Fast_GET_SIZE(samples.ptr()), [&](PyObject* sample) {
+    return Py_TYPE(sample) != first && sample != Py_None && !is_tensor(sample);
+  });
+}
+
 /// Whether an ndarray looks like channels_last, which torch.stack keeps if every sample has it.
 bool may_be_channels_last(py::handle sample) {
   ArrayView view;
   return classify(sample).kind == Kind::NdArray && view_ndarray(sample, view) &&
-         (view.ndim() == 4 || view.ndim() == 5) && view.strides[1] == size_of(view.element.type) &&
-         view.strides[1] < view.strides.back();
+         (view.ndim() == 4 || view.ndim() == 5) && view.strides[1] < view.strides.back();
 }
 
 /// Whether this Sequence is one that default_collate fails to take apart and rebuild.
@@ -90,7 +113,7 @@ class Collation {
       fail(PyExc_IndexError, "cannot collate an empty batch");
     }
     const py::object first = hold(PySequence_Fast_GET_ITEM(samples.ptr(), 0));
-    if (const py::object handler = handler_for(first)) {
+    if (const py::object handler = handler_for(handlers_, first)) {
       return collate_leaves(batch, samples, handler);
     }
     if (PyDict_CheckExact(first.ptr()) || is_abc(first, mapping)) {
@@ -102,12 +125,12 @@ class Collation {
     if (PyComplex_Check(first.ptr())) {
       return stack(samples, Rules::Items, ScalarType::ComplexDouble);
     }
-    return collate_arrays(samples);
+    return collate_arrays(samples, /*by_as_tensor=*/false);
   }
 
  private:
-  static py::object call(py::handle handler, py::handle batch) {
-    return handler(batch, py::arg("collate_fn_map") = handlers.get());
+  [[nodiscard]] py::object call(py::handle handler, py::handle batch) const {
+    return handler(batch, py::arg("collate_fn_map") = handlers_);
   }
 
   [[nodiscard]] std::string where(int64_t sample) const {
@@ -120,7 +143,7 @@ class Collation {
 
   py::object collate_leaves(py::handle batch, py::handle samples, py::handle handler) {
     if (handler.is(stock_arrays.get())) {
-      return collate_arrays(samples);
+      return collate_arrays(samples, /*by_as_tensor=*/true);
     }
     if (has_modes_) {
       return call(handler, batch);
@@ -132,7 +155,7 @@ class Collation {
       return stack(samples, Rules::Items, std::nullopt);
     }
     if (handler.is(stock_tensors.get())) {
-      if (!needs_aten(samples)) {
+      if (stacks_natively(samples)) {
         return stack(samples, Rules::Stack, std::nullopt);
       }
       require_equal_shapes(samples);
@@ -140,18 +163,28 @@ class Collation {
     return call(handler, batch);
   }
 
+  /// In a worker, torch gives the batch the first sample's dtype, and does not promote.
+  [[nodiscard]] bool stacks_natively(py::handle samples) const {
+    return !needs_aten(samples) && !(in_worker_ && mixes_dtypes(samples));
+  }
+
   /// As in default_collate, arrays become tensors, and so meet a function registered for those.
-  py::object collate_arrays(py::handle samples) {
+  /// It makes them `by_as_tensor` after an ndarray; the arrays that it refuses keep their own
+  /// dtype.
+  py::object collate_arrays(py::handle samples, bool by_as_tensor) {
+    static Imported as_tensor("torch_dlpack_ext._C", "as_tensor");
     static Imported as_array("torch_dlpack_ext._C", "asarray");
     PyObject* for_tensors =
-        PyDict_GetItem(handlers.get().ptr(), reinterpret_cast<PyObject*>(tensor_class()));
-    if (!has_modes_ && stock_tensors.get().ptr() == for_tensors && !needs_aten(samples) &&
+        PyDict_GetItem(handlers_.ptr(), reinterpret_cast<PyObject*>(tensor_class()));
+    if (!has_modes_ && stock_tensors.get().ptr() == for_tensors && stacks_natively(samples) &&
+        !(by_as_tensor && has_other_than_arrays(samples)) &&
         !may_be_channels_last(samples[py::int_(0)].cast<py::object>())) {
       return stack(samples, Rules::Stack, std::nullopt);
     }
     py::list tensors;
     for (const py::handle sample : samples) {
-      tensors.append(is_tensor(sample) ? hold(sample) : as_array.get()(sample));
+      tensors.append(is_tensor(sample) ? hold(sample)
+                                       : (by_as_tensor ? as_tensor : as_array).get()(sample));
     }
     return for_tensors == nullptr ? call(stock_tensors.get(), tensors) : collate(tensors);
   }
@@ -239,7 +272,7 @@ class Collation {
     std::vector<py::tuple> samples;
     for (const py::handle sample : py::tuple(hold(batch))) {
       const auto number = std::ssize(samples);
-      if (PySequence_Check(sample.ptr()) == 0 && !is_tensor(sample)) {
+      if (PySequence_Check(sample.ptr()) == 0 && !py::hasattr(sample, "__len__")) {
         fail(PyExc_TypeError, "expected a sequence at ", where(number), ", but found ",
              type_name(sample));
       }
@@ -290,12 +323,19 @@ class Collation {
     }
   }
 
+  /// Looked up for each batch, as a program may replace the whole map.
+  static py::object current_handlers() {
+    static PyObject* const name = intern("default_collate_fn_map");
+    return collate_module.get().attr(name);
+  }
+
   static bool is_worker() {
     static Imported worker_info("torch.utils.data", "get_worker_info");
     return !worker_info.get()().is_none();
   }
 
   std::vector<py::object> path_;
+  py::object handlers_ = current_handlers();
   bool has_modes_ = at::impl::torch_function_mode_enabled() || !is_plain_eager();
   bool in_worker_ = is_worker();
 };

@@ -25,6 +25,23 @@ Kind kind_of_values(ScalarType type) {
                                      : Kind::Bool;
 }
 
+/// Whether an item shows that the array's values were converted, and so may have been changed.
+bool has_another_type(py::handle item, ScalarType type) {
+  const Traits traits = classify(item);
+  ArrayView row;
+  switch (traits.kind) {
+    case Kind::NdArray:
+      return view_ndarray(item, row) && row.element.type != type;
+    case Kind::NumPyScalar:
+      return traits.scalar_type != type;
+    case Kind::Tensor:
+      return true;  // It may also have a history to warn of.
+    default:
+      return traits.kind >= Kind::Bool && traits.kind <= Kind::Complex &&
+             traits.kind != kind_of_values(type);
+  }
+}
+
 /// torch infers a dtype from the items that a sequence yields, so one item is fetched to see what
 /// they are. There is no item_type if torch could not read them.
 void infer_item_type(py::handle object, const Traits& traits, bool dtype_given,
@@ -41,7 +58,9 @@ void infer_item_type(py::handle object, const Traits& traits, bool dtype_given,
   }
   const Kind kind = classify(leaf).kind;
   const int64_t depth = view.ndim() - levels;
-  if (kind == Kind::NdArray || kind == Kind::NumPyScalar) {
+  if (!traits.agrees && has_another_type(leaf, view.element.type)) {
+    source = {{std::nullopt, hold(object)}};
+  } else if (kind == Kind::NdArray || kind == Kind::NumPyScalar) {
     source.item_type = view.element.type;
   } else if (levels > 0 &&
              view.shape[depth] == 0) {  // torch sees nothing inside an empty sequence.

@@ -6,7 +6,6 @@
 
 #include "assemble/walk.h"
 #include "runtime/torch_python.h"
-#include "sources/tensor.h"
 
 namespace tde {
 namespace {
@@ -42,20 +41,40 @@ Dims read_order(py::handle permute, int64_t sample_ndim) {
   return order == plain ? Dims() : order;
 }
 
-double read_scale(py::handle scale) {
-  if (scale.is_none()) {
-    return 1;
+/// The shape of `scale`, `mean` or `std`, and its values unless only ATen can read them.
+struct Term {
+  Dims shape;
+  std::vector<double> values;
+  bool needs_aten = false;
+};
+
+/// `check` is given the shape before any value is read.
+Term read_values(py::handle given, const char* name, c10::function_ref<void(IntArrayRef)> check) {
+  const auto locate = [name](IntArrayRef index) { return name + index_text(index); };
+  Survey survey(Rules::Exact, ScalarType::Double, locate);
+  const Outline outline = find_outline(survey, given);
+  check(outline.shape);
+  Term term{outline.shape, {}, outline.device && outline.device->is_meta()};
+  if (term.needs_aten) {
+    return term;
   }
-  const double value = is_tensor(scale) && records_history(unpack_tensor(scale))
-                           ? NAN
-                           : PyFloat_AsDouble(scale.ptr());
-  if (PyErr_Occurred() != nullptr) {
-    py::error_already_set error;
-    raise_message(PyExc_TypeError,
-                  c10::str("expected scale to be one real number, but found a ", type_name(scale)),
-                  &error);
+  term.values.resize(c10::multiply_integers(term.shape));
+  const auto read = [&](bool keeps_history) {
+    RowWriter writer(ScalarType::Double, Rules::Exact);
+    writer.aim({reinterpret_cast<std::byte*>(term.values.data()),
+                term.shape,
+                row_major_strides(term.shape, sizeof(double)),
+                {ScalarType::Double}});
+    survey.keeps_history = keeps_history;
+    write_row(survey, given, term.shape, writer);
+    writer.flush();
+    return writer.deferred().empty();
+  };
+  term.needs_aten = !read(/*keeps_history=*/true);
+  if (term.needs_aten && !read(/*keeps_history=*/false)) {  // Its values can still be checked.
+    term.values.clear();
   }
-  return value;
+  return term;
 }
 
 }  // namespace
@@ -66,8 +85,17 @@ SampleTransform::SampleTransform(const TransformArguments& arguments, IntArrayRe
   if (!arguments.normalises()) {
     return;
   }
-  needs_aten_ = is_tensor(arguments.scale) && records_history(unpack_tensor(arguments.scale));
-  const double scale = read_scale(arguments.scale);
+  double scale = 1;
+  if (!arguments.scale.is_none()) {
+    const Term term = read_values(arguments.scale, "scale", [](IntArrayRef own) {
+      if (std::ranges::any_of(own, [](int64_t extent) { return extent != 1; })) {
+        fail(PyExc_TypeError, "expected scale to be one real number, but found shape ",
+             tuple_text(own));
+      }
+    });
+    needs_aten_ = term.needs_aten;
+    scale = needs_aten_ ? 1 : term.values.front();
+  }
   const std::vector<double> mean = read_term(arguments.mean, "mean", 0, shape);
   const std::vector<double> deviation = read_term(arguments.deviation, "std", 1, shape);
   if (const auto zero = std::ranges::find(deviation, 0); zero != deviation.end()) {
@@ -84,34 +112,24 @@ std::vector<double> SampleTransform::read_term(py::handle term, const char* name
   if (term.is_none()) {
     return {otherwise};
   }
-  const auto locate = [name](IntArrayRef index) { return name + index_text(index); };
-  Survey survey(Rules::Exact, ScalarType::Double, locate);
-  const Dims own = find_outline(survey, term).shape;
-  const int64_t skipped = std::ssize(shape) - std::ssize(own);
-  for (int64_t d = 0; d < std::ssize(own); ++d) {
-    if (skipped < 1 || (own[d] != 1 && own[d] != shape[skipped + d])) {
-      fail(PyExc_ValueError, "expected ", name, " to broadcast against a sample of shape ",
-           tuple_text(shape.slice(1)), ", before any permute, but found shape ", tuple_text(own));
-    }
-    if (own[d] > 1) {
-      if (const int64_t before = std::exchange(rendering_.affine.axis, skipped + d);
-          before >= 0 && before != skipped + d) {
-        fail(PyExc_ValueError, "expected mean and std to vary along one axis at most, but ", name,
-             " of shape ", tuple_text(own), " adds a second");
+  Term read = read_values(term, name, [&](IntArrayRef own) {
+    const int64_t skipped = std::ssize(shape) - std::ssize(own);
+    for (int64_t d = 0; d < std::ssize(own); ++d) {
+      if (skipped < 1 || (own[d] != 1 && own[d] != shape[skipped + d])) {
+        fail(PyExc_ValueError, "expected ", name, " to broadcast against a sample of shape ",
+             tuple_text(shape.slice(1)), ", before any permute, but found shape ", tuple_text(own));
+      }
+      if (own[d] > 1) {
+        if (const int64_t before = std::exchange(rendering_.affine.axis, skipped + d);
+            before >= 0 && before != skipped + d) {
+          fail(PyExc_ValueError, "expected mean and std to vary along one axis at most, but ", name,
+               " of shape ", tuple_text(own), " adds a second");
+        }
       }
     }
-  }
-  std::vector<double> values(c10::multiply_integers(own));
-  RowWriter writer(ScalarType::Double, Rules::Exact);
-  writer.aim({reinterpret_cast<std::byte*>(values.data()),
-              own,
-              row_major_strides(own, sizeof(double)),
-              {ScalarType::Double}});
-  survey.keeps_history = true;
-  write_row(survey, term, own, writer);
-  writer.flush();
-  needs_aten_ |= !writer.deferred().empty();
-  return writer.deferred().empty() && !values.empty() ? values : std::vector{otherwise};
+  });
+  needs_aten_ |= read.needs_aten;
+  return read.values.empty() ? std::vector{otherwise} : std::move(read.values);
 }
 
 at::Tensor SampleTransform::apply(const at::Tensor& batch, std::optional<ScalarType> dtype) const {

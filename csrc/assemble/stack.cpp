@@ -2,6 +2,7 @@
 
 #include "assemble/copy_into.h"
 #include "assemble/destination.h"
+#include "assemble/walk.h"
 #include "runtime/modes.h"
 #include "runtime/torch_python.h"
 #include "sources/tensor.h"
@@ -34,12 +35,9 @@ class Stacking {
       batch = assemble_dense(survey_, arrays_, outline_.shape, placement, transform_.rendering());
     }
     if (!batch.defined()) {
-      if (normalises_) {  // The values must not be rounded before the arithmetic.
-        survey_.dtype = DtypeSearch(std::nullopt);
-        find_outline(survey_, arrays_);
-      }
+      const std::optional<ScalarType> dtype = normalises_ ? stage_without_rounding() : dtype_;
       batch = transform_.apply(
-          assemble_dense(survey_, arrays_, outline_.shape, Placement(placement.device())), dtype_);
+          assemble_dense(survey_, arrays_, outline_.shape, Placement(placement.device())), dtype);
     }
     return placement.pin_if_asked(std::move(batch));
   }
@@ -72,6 +70,21 @@ class Stacking {
   }
 
  private:
+  /// Gives the survey a dtype that holds the values as they are before the arithmetic, and returns
+  /// that of the result.
+  ScalarType stage_without_rounding() {
+    infer_row(survey_, arrays_, outline_.shape);
+    const ScalarType result = survey_.dtype.type();
+    survey_.dtype = DtypeSearch(std::nullopt);
+    infer_row(survey_, arrays_, outline_.shape);
+    if (!survey_.dtype.is_uniform()) {
+      survey_.dtype =
+          DtypeSearch(c10::isComplexType(survey_.dtype.type()) ? ScalarType::ComplexDouble
+                                                               : ScalarType::Double);
+    }
+    return result;
+  }
+
   Outline outline_batch() {
     if (normalises_ && dtype_ && !c10::isFloatingType(*dtype_) && !c10::isComplexType(*dtype_)) {
       fail(PyExc_TypeError,

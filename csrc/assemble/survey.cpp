@@ -11,6 +11,7 @@ bool DtypeSearch::widen(ScalarType type) {
   if (wants_floats_ && c10::isIntegralType(type, /*includeBool=*/true)) {
     type = inferred_type(Kind::Float);
   }
+  is_mixed_ |= has_met_;
   const ScalarType wider = std::exchange(has_met_, true) ? promote(type_, type) : type;
   if (wider != type_ && !open_) {
     fail(PyExc_RuntimeError, "the data changed while it was being converted");

@@ -28,6 +28,9 @@ class DtypeSearch {
   /// The kinds of Python number that are known not to widen type().
   [[nodiscard]] KindSet harmless_kinds() const { return harmless_; }
 
+  /// Whether everything met so far was an array of type(), which therefore holds it all exactly.
+  [[nodiscard]] bool is_uniform() const { return !is_mixed_ && harmless_ == kind_bit(Kind::Bool); }
+
   /// Takes in an item's dtype, and returns whether that widened type().
   bool note(ScalarType type) { return !given_ && (type != type_ || !has_met_) && widen(type); }
   /// The same for a Python bool, int, float or complex.
@@ -49,6 +52,7 @@ class DtypeSearch {
   bool given_;
   bool open_;
   bool has_met_ = false;
+  bool is_mixed_ = false;
   bool wants_floats_ = false;
 };
 

@@ -91,10 +91,12 @@ void stack_kernel(const c10::OperatorHandle& op, Stack* operands) {
     std::array<py::object, 5> objects;
     std::ranges::transform(values.slice(2, objects.size()), objects.begin(), object_of);
     const auto& [permute, scale, mean, deviation, out] = objects;
+    // A default device arrives as if the caller had given it, and must not overrule `out`.
+    const auto device = out.is_none() ? values[7].toOptional<c10::Device>() : std::nullopt;
     return unpack_tensor(stack(object_of(values[0]), {values[1].toOptional<ScalarType>(),
                                                       {permute, scale, mean, deviation},
                                                       out,
-                                                      values[7].toOptional<c10::Device>(),
+                                                      device,
                                                       values[8].toBool(),
                                                       values[9].toBool()}));
   });

@@ -27,6 +27,14 @@ Reading read_column(py::handle column, const std::string& label, Attempt& attemp
       !py::isinstance(dtype, categorical_dtype.get())) {
     nulls = column.attr("isna")().attr("sum")().cast<int64_t>();
   }
+  if (nulls == 0 && dtype && py::hasattr(dtype, "pyarrow_dtype") &&
+      py::str("O").equal(py::object(dtype.attr("kind"))) && label.empty()) {
+    // isna() does not see inside lists or dictionaries. Reading them as Arrow raises for such
+    // nulls.
+    const py::object chunks = py::getattr(column, "array", column).attr("__arrow_array__")();
+    Attempt as_arrow;
+    read_array(chunks, classify(chunks), as_arrow);
+  }
   Reading reading = nulls == 0 ? read_array_method(column, attempt) : Reading{};
   if (reading.items && PyList_Check(reading.items.ptr())) {
     for (const py::handle item : reading.items) {

@@ -27,10 +27,14 @@ bool has_unknown_extension(const Column& column) {
                                          has_unknown_extension(column.children.front()));
 }
 
-/// Whether `items`, from an object array, start with a row of just the shape that `view` gives it.
-bool has_rows_of(py::handle items, const ArrayView& view) {
-  if (!PyList_Check(items.ptr()) || PyList_GET_SIZE(items.ptr()) == 0) {
+/// Whether `items`, from an object array, say no more than `view` does: there are none, or they
+/// are the dicts that stand for structs, or the first is a row of just the view's shape.
+bool adds_nothing(py::handle items, const ArrayView& view) {
+  if (!PyList_Check(items.ptr())) {
     return false;
+  }
+  if (PyList_GET_SIZE(items.ptr()) == 0 || PyDict_Check(PyList_GET_ITEM(items.ptr(), 0))) {
+    return true;
   }
   const py::object first = hold(PyList_GET_ITEM(items.ptr(), 0));
   ArrayView row;
@@ -42,7 +46,7 @@ bool has_rows_of(py::handle items, const ArrayView& view) {
 /// __array__ can say. But that may turn nulls into NaN, so the storage is checked first.
 Reading read_extension(py::handle object, OwnedColumn read, Attempt& attempt) {
   std::optional<ArrayView> storage;
-  if (read.column.form != Column::Form::Struct && can_be_matrix(read.column, attempt)) {
+  if (can_be_matrix(read.column, attempt)) {
     storage = to_matrix(std::move(read), Protocol::Arrow);
   } else if (const int64_t nulls = measure(read.column); nulls > 0) {
     raise_nulls(nulls, "");
@@ -50,12 +54,8 @@ Reading read_extension(py::handle object, OwnedColumn read, Attempt& attempt) {
   Attempt by_method;
   by_method.copy = attempt.copy;
   Reading meant = read_array_method(object, by_method);
-  if (meant.view || (meant.items && !(storage && has_rows_of(meant.items, *storage)))) {
+  if (meant.view || (meant.items && !(storage && adds_nothing(meant.items, *storage)))) {
     return meant;
-  }
-  if (!storage && !attempt.is_final()) {
-    attempt.unsupported("an Arrow extension type that is stored as structs",
-                        "select one field first");
   }
   return {std::move(storage)};
 }

@@ -42,7 +42,8 @@ ArrayView view_tensor(const at::Tensor& tensor, bool for_writing) {
 const std::byte* data_if_like_tensor(py::handle model, py::handle tensor) {
   const c10::TensorImpl& a = *unpack_tensor(model).unsafeGetTensorImpl();
   const c10::TensorImpl& b = *unpack_tensor(tensor).unsafeGetTensorImpl();
-  if (a.key_set() != b.key_set() || a.dtype() != b.dtype() || !b.unsafe_storage()) {
+  if (a.key_set() != b.key_set() || a.dtype() != b.dtype() || !b.unsafe_storage() ||
+      (b.autograd_meta() != nullptr && records_history(unpack_tensor(tensor)))) {
     return nullptr;
   }
   const IntArrayRef shape = b.sizes();

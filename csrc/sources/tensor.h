@@ -23,7 +23,8 @@ void require_storage(const at::Tensor& tensor);
 /// Needs is_plain_memory().
 ArrayView view_tensor(const at::Tensor& tensor, bool for_writing = false);
 
-/// The data of `tensor` if it differs from the viewed `model` only in where that is, and else null.
+/// The data of `tensor` if it differs from the viewed `model` only in where that is, and autograd
+/// does not follow it. Else null.
 const std::byte* data_if_like_tensor(py::handle model, py::handle tensor);
 
 /// The dtype of the tensor's values, which for a quantized tensor is float32.

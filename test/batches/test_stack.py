@@ -312,6 +312,62 @@ def test_a_later_sample_keeps_its_history(options):
     assert sample.grad.tolist() == [1, 1]
 
 
+def test_a_tensor_laid_out_like_the_one_before_keeps_its_history():
+    sample, mean = torch.ones(2, requires_grad=True), torch.ones((), requires_grad=True)
+    tde.stack([torch.ones(2), sample], mean=[torch.ones(()), mean]).sum().backward()
+    assert (sample.grad.tolist(), mean.grad.item()) == ([1, 1], -2)
+
+
+def followed(value, dtype=None):
+    return torch.tensor(value, dtype=dtype, requires_grad=True)
+
+
+def test_atens_route_rounds_no_earlier_than_the_engine():
+    assert tde.stack([1e9 + 0.5], mean=followed(1e9)).tolist() == [0.5]
+    assert tde.stack([0.1], scale=1, dtype=torch.complex128).tolist() == [0.1]
+    mixed = tde.stack([np.array([2**17]), followed([1.0], torch.float16)], scale=0.25)
+    assert contents(mixed) == ([[2**15], [0.25]], torch.float32)
+    assert tde.stack(torch.ones(1, 2), scale=followed([[[2.0]]])).tolist() == [[2, 2]]
+
+
+@pytest.mark.parametrize(
+    ("name", "term", "error"),
+    [
+        ("scale", followed(1j), TypeError),
+        ("scale", followed([1.0, 2.0]), TypeError),
+        ("scale", np.complex64(2 + 1j), TypeError),
+        ("std", followed([0.0, 1.0]), ValueError),
+    ],
+)
+def test_terms_are_checked_on_either_route(name, term, error):
+    with pytest.raises(error, match=name):
+        tde.stack([[1.0, 2.0]], **{name: term})
+
+
+def test_terms_with_no_values_are_left_to_aten():
+    assert tde.stack(torch.ones(1, 2, device="meta"), mean=torch.ones(2, device="meta")).is_meta
+    assert torch.vmap(lambda s: tde.stack([[1.0]], scale=s))(torch.tensor([2.0, 3])).tolist() == [
+        [[2]],
+        [[3]],
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: tde.stack([x + 2**24, x.float()], dtype=torch.float64),
+        lambda x: tde.stack([x * 70_000, x.half()], scale=0.5),
+        lambda x: x + tde.stack([1e9 + 0.5], mean=1e9),
+        lambda x: x + tde.stack([0.1j], dtype=torch.complex128),
+    ],
+)
+def test_a_compiled_call_rounds_no_earlier_than_an_eager_one(call):
+    assert contents(torch.compile(call, backend="eager")(torch.tensor([1]))) == contents(
+        call(torch.tensor([1]))
+    )
+
+
 def test_tracers_and_transforms_follow_it():
     mean, first, second = torch.rand(3), torch.rand(2, 3), torch.rand(2, 3)
     traced = make_fx(lambda x, m: by_stack([x, x], m))(first, torch.zeros(3))
@@ -334,6 +390,7 @@ def test_default_device_and_modes_apply():
         for stack in (tde.stack, torch.ops.torch_dlpack_ext.stack):
             result = stack([np.ones((4, 5, 3), "u1")], **IMAGENET)
             assert (result.is_meta, result.shape, result.dtype) == (True, (1, 3, 4, 5), torch.float32)
+            assert stack([[1]], out=torch.zeros(1, 1, device="cpu")).tolist() == [[1]]
         assert tde.stack([[1]], out=np.zeros((1, 1))).tolist() == [[1]]
     with Log():
         tde.stack([[1]])

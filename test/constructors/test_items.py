@@ -105,6 +105,11 @@ AS_IN_TORCH = {
     "more dimensions": lambda: Stored([1, 2], np.array([[1], [2]])),
     "fewer dimensions": lambda: Stored([[1], [2]], np.array([1, 2])),
     "items of mixed kinds": lambda: Stored([0, 0.5], np.array([0, 0.5])),
+    "integers stored as floats": lambda: Stored([1, 2**53 + 1], np.array([1, 2**53 + 1], float)),
+    "bools stored as bytes": lambda: Stored([True, False], np.array([1, 0], "u1")),
+    "scalars stored wider": lambda: Stored([np.float32(1)], np.ones(1)),
+    "rows stored wider": lambda: Stored([np.ones(2, "f4")], np.ones((1, 2))),
+    "tensors stored wider": lambda: Stored([torch.ones(())], np.ones(1)),
     "a mask that the items lack": lambda: Stored([1.0, 2.0], np.ma.array([1.0, 2], mask=[0, 1])),
     "other objects": lambda: Stored([1, 2], np.array([3, 4], object)),
 }

@@ -238,3 +238,9 @@ def test_an_unknown_extension_that_means_no_more_is_its_storage(values):
     source = extension(Opaque, pa.array(values))
     assert contents(tde.asarray(source)) == (values, torch.int64)
     assert tde.describe(source).protocol != "sequence"
+
+
+def test_an_unknown_extension_of_structs_or_of_no_rows_is_its_storage():
+    assert tde.asarray(extension(Opaque, pa.array([{"a": 1, "b": 2}]))).tolist() == [[1, 2]]
+    empty = tde.asarray(extension(Opaque, pa.array([], pa.list_(pa.int64(), 2))))
+    assert (empty.shape, empty.dtype) == ((0, 2), torch.int64)

@@ -256,6 +256,7 @@ def test_pandas_nan_is_a_value():
         (pd.Series([1.5, None], dtype="Float64"), r"\b1 null"),
         (pd.Series([True, None], dtype="boolean"), r"\b1 null"),
         (pd.Series([1, None], dtype="int64[pyarrow]"), r"\b1 null"),
+        (pd.Series([[1, None]], dtype=pd.ArrowDtype(pa.list_(pa.int64()))), r"\b1 null"),
         (pd.DataFrame({"a": [1, 2], "price": pd.array([1, None], "Int64")}), r"(?=.*price).*\b1 null"),
     ],
 )
