@@ -58,7 +58,9 @@ void infer_item_type(py::handle object, const Traits& traits, bool dtype_given,
   }
   const Kind kind = classify(leaf).kind;
   const int64_t depth = view.ndim() - levels;
-  if (!traits.agrees && has_another_type(leaf, view.element.type)) {
+  // Given a dtype, torch takes each character of a buffer of bytes for a row of its own.
+  if ((kind == Kind::Bytes && dtype_given) ||
+      (!traits.agrees && has_another_type(leaf, view.element.type))) {
     source = {{std::nullopt, hold(object)}};
   } else if (kind == Kind::NdArray || kind == Kind::NumPyScalar) {
     source.item_type = view.element.type;
@@ -70,8 +72,6 @@ void infer_item_type(py::handle object, const Traits& traits, bool dtype_given,
     source.item_type = view.element.type;
   } else if (kind >= Kind::Bool && kind <= Kind::Complex) {
     source.item_type = inferred_type(std::max(kind, kind_of_values(view.element.type)));
-  } else if (kind == Kind::Bytes && dtype_given) {  // Each character is then a row of its own.
-    source = {{std::nullopt, hold(object)}};
   }
 }
 
