@@ -56,6 +56,20 @@ class Placement {
   bool non_blocking_;  ///< Passed to Tensor.to for a move to a device, never for one to the host.
 };
 
+/// Where the caller of a batch call wants its results.
+struct Place {
+  std::optional<c10::Device> device{};
+  bool pin_memory = false;
+  bool non_blocking = false;
+
+  /// For a result whose source is on `home`, where it stays unless the caller has said otherwise.
+  [[nodiscard]] Placement from(c10::Device home) const {
+    return Placement(device.value_or(home),
+                     pin_memory ? Placement::Memory::Pinned : Placement::Memory::Reused,
+                     non_blocking);
+  }
+};
+
 /// A host tensor over the start of `storage`, with `strides` in elements.
 at::Tensor tensor_over(c10::Storage storage, IntArrayRef shape, IntArrayRef strides,
                        ScalarType type);
