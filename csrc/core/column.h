@@ -24,6 +24,23 @@ struct Chunk {
   /// neither, it is the first row's position among all that the runs cover.
   int64_t first = 0;
   int64_t length = 0;
+
+  /// Whether `validity` marks the row as a null.
+  [[nodiscard]] bool lacks(int64_t row) const {
+    const auto bit = static_cast<uint64_t>(first + row);
+    return validity != nullptr && (std::to_integer<int>(validity[bit / 8] >> (bit % 8)) & 1) == 0;
+  }
+};
+
+/// One row of StringViews, as Arrow lays it out.
+struct StringView {
+  /// A string of up to this size follows `size` directly, in place of the other fields.
+  static constexpr int32_t kLongestInline = 12;
+
+  int32_t size;
+  int32_t prefix;
+  int32_t heap;
+  int32_t offset;
 };
 
 struct Column {
@@ -36,8 +53,14 @@ struct Column {
     // The next three pick rows from a first child that is stored whole.
     Dictionary,  ///< Each row is a code, which stands for that row of the child.
     ListView,    ///< Each row starts at its offset, and the second child holds its length.
-    Runs,    ///< Row i of the child is repeated up to the position in row i of the second child.
-    Opaque,  ///< Of a type that is not read, such as strings.
+    Runs,  ///< Row i of the child is repeated up to the position in row i of the second child.
+    // The next five are for as_tensors(). No array can be made of them as they are.
+    Strings,      ///< Each row is the bytes of the chunk's one heap, from its offset to the next.
+    StringViews,  ///< Each row is Arrow's view of a string, which holds it or points into a heap.
+    FixedBytes,   ///< Each row is `stride` bytes.
+    Decimals,  ///< Each row is an integer of `stride` bytes, to be divided by ten to the `scale`.
+    Objects,   ///< Each row is a pointer to a Python object, and None is a null.
+    Opaque,    ///< Of a type that is not read.
   };
 
   /// Says that each row of a FixedList is an array: `shape` is as stored, and axis i of the array
@@ -61,6 +84,10 @@ struct Column {
   int64_t repeats = 1;
   int64_t repeat_stride = 0;
   std::optional<Cell> cell;
+  int32_t scale = 0;
+  bool is_utf8 = false;  ///< Whether its strings claim to be text. That has not been checked.
+  /// For each chunk of Strings or StringViews that has rows, the buffers that hold their bytes.
+  std::vector<c10::SmallVector<const std::byte*, 1>> heaps;
   /// Chunk i of each child holds just the rows that chunk i here refers to, unless said above.
   c10::SmallVector<Chunk, 1> chunks;
   std::vector<Column> children;
@@ -70,8 +97,23 @@ struct Column {
   [[nodiscard]] bool is_indirect() const {
     return form == Form::Dictionary || form == Form::ListView || form == Form::Runs;
   }
+  /// Whether its rows are lists in any form, even behind a dictionary or runs.
+  [[nodiscard]] bool has_lists() const {
+    return is_list() || form == Form::ListView || (is_indirect() && children.front().has_lists());
+  }
+  [[nodiscard]] bool has_numbers() const { return form == Form::Numbers || form == Form::Nulls; }
+  [[nodiscard]] bool has_strings() const {
+    return form == Form::Strings || form == Form::StringViews || form == Form::FixedBytes;
+  }
+  [[nodiscard]] bool has_unknown_extension() const {
+    return is_unknown_extension ||
+           ((is_list() || is_indirect()) && children.front().has_unknown_extension());
+  }
   /// The column under all levels of lists and indirection.
   [[nodiscard]] const Column& leaf() const {
+    return is_list() || is_indirect() ? children.front().leaf() : *this;
+  }
+  [[nodiscard]] Column& leaf() {
     return is_list() || is_indirect() ? children.front().leaf() : *this;
   }
   /// Entry `row` of a chunk's offsets, codes or other integers. A List's chunk that is not empty

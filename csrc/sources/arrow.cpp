@@ -1,7 +1,6 @@
 #include "sources/arrow.h"
 
 #include "sources/arrow_chunk.h"
-#include "sources/arrow_schema.h"
 #include "sources/libraries.h"
 
 namespace tde {
@@ -12,12 +11,6 @@ using arrow::malformed;
 using arrow::Owned;
 using arrow::Schema;
 using arrow::Stream;
-
-struct HeldChunks {
-  py::object producer;
-  std::vector<Owned<Array>> chunks;
-  std::optional<Owned<Stream>> stream{};  ///< Held in place of the chunks that were released.
-};
 
 template <class Struct>
 Owned<Struct> take(py::handle capsule, const char* name) {
@@ -67,6 +60,7 @@ void read_chunks(Owned<Stream> stream, bool holds_buffers, Column& column, HeldC
       held.chunks.pop_back();
     }
   }
+  held.chunks.pop_back();  // It marks the end of the stream.
   if (holds_buffers && column.chunks.size() > 1) {
     held.stream.emplace(std::move(stream));
   }
@@ -74,15 +68,23 @@ void read_chunks(Owned<Stream> stream, bool holds_buffers, Column& column, HeldC
 
 }  // namespace
 
-std::optional<OwnedColumn> read_arrow(py::handle object, const Traits& traits, Offer offer,
-                                      Refusal& refusal, TypeFilter is_wanted) {
+std::optional<ArrowImport> import_arrow(py::handle object, const Traits& traits, Offer offer,
+                                        arrow::Types types, Refusal& refusal,
+                                        TypeFilter is_wanted) {
   PyObject* result = PyObject_CallMethodNoArgs(object.ptr(), attribute_of(offer));
   if (result == nullptr) {
     return refusal.declined();
   }
   const py::object exported = steal_or_throw(result);
-  auto held = std::make_unique<HeldChunks>(HeldChunks{hold(object), {}});
+  auto held = std::make_unique<HeldChunks>(HeldChunks{hold(object)});
   Column column;
+  const auto read_schema = [&](Owned<Schema> schema) {
+    column = arrow::parse_schema(*schema, types);
+    if (types == arrow::Types::All) {
+      held->schema.emplace(std::move(schema));
+    }
+    return is_wanted(column);
+  };
   if (offer == Offer::ArrowArray) {
     if (!PyTuple_Check(result) || PyTuple_GET_SIZE(result) != 2) {
       malformed("expected a pair of capsules from __arrow_c_array__, but found ",
@@ -90,21 +92,31 @@ std::optional<OwnedColumn> read_arrow(py::handle object, const Traits& traits, O
     }
     Owned<Schema> schema = take<Schema>(PyTuple_GET_ITEM(result, 0), "arrow_schema");
     held->chunks.push_back(take<Array>(PyTuple_GET_ITEM(result, 1), "arrow_array"));
-    column = arrow::parse_schema(*schema);
-    if (!is_wanted(column)) {
+    if (!read_schema(std::move(schema))) {
       return std::nullopt;
     }
     arrow::append_chunk(column, *held->chunks.back());
   } else {
     Owned<Stream> stream = take<Stream>(exported, "arrow_array_stream");
-    column = arrow::parse_schema(*pull(*stream, stream->get_schema));
-    if (!is_wanted(column)) {
+    if (!read_schema(pull(*stream, stream->get_schema))) {
       return std::nullopt;
     }
-    read_chunks(std::move(stream), traits.is_library_class && traits.library->stream_holds_buffers,
+    const bool needs_structs = types == arrow::Types::All && column.form == Column::Form::Struct;
+    read_chunks(std::move(stream),
+                traits.is_library_class && traits.library->stream_holds_buffers && !needs_structs,
                 column, *held);
   }
-  return OwnedColumn{std::move(column), Owner(std::move(held))};
+  return ArrowImport{std::move(column), std::move(held)};
+}
+
+std::optional<OwnedColumn> read_arrow(py::handle object, const Traits& traits, Offer offer,
+                                      Refusal& refusal, TypeFilter is_wanted) {
+  std::optional<ArrowImport> read =
+      import_arrow(object, traits, offer, arrow::Types::Numeric, refusal, is_wanted);
+  if (!read) {
+    return std::nullopt;
+  }
+  return OwnedColumn{std::move(read->column), Owner(std::move(read->held))};
 }
 
 }  // namespace tde

@@ -1,6 +1,7 @@
 // The Arrow PyCapsule interface: arrays, chunked arrays, record batches and tables.
 #pragma once
 
+#include "sources/arrow_schema.h"
 #include "sources/classify.h"
 #include "sources/reading.h"
 
@@ -13,5 +14,25 @@ using TypeFilter = c10::function_ref<bool(const Column& type)>;
 /// is not wanted, in which case it is left unread.
 std::optional<OwnedColumn> read_arrow(py::handle object, const Traits& traits, Offer offer,
                                       Refusal& refusal, TypeFilter is_wanted);
+
+/// The structs that a producer has exported, which keep its buffers alive.
+struct HeldChunks {
+  py::object producer;
+  std::optional<arrow::Owned<arrow::Schema>> schema{};  ///< Kept only for Types::All.
+  /// For Types::All, a struct column has all of its chunks here, even those with no rows.
+  std::vector<arrow::Owned<arrow::Array>> chunks{};
+  /// Held in place of the chunks that were released.
+  std::optional<arrow::Owned<arrow::Stream>> stream{};
+  c10::DataPtr converted{};  ///< What the Column points to in place of decimals.
+};
+
+struct ArrowImport {
+  Column column;
+  std::unique_ptr<HeldChunks> held;
+};
+
+/// As read_arrow(), for a caller that takes more types or needs the structs themselves.
+std::optional<ArrowImport> import_arrow(py::handle object, const Traits& traits, Offer offer,
+                                        arrow::Types types, Refusal& refusal, TypeFilter is_wanted);
 
 }  // namespace tde

@@ -86,7 +86,69 @@ void set_element(Column& column, Element element) {
   column.stride = size_of(element.type);  // That of bool is 1, which is also right for bits.
 }
 
-Column parse_node(const Schema& schema, int64_t depth) {
+/// Takes a number from the front of `rest`, with the comma that follows it.
+int32_t take_number(std::string_view& rest, std::string_view format) {
+  int32_t number = 0;
+  const auto [end, error] = std::from_chars(rest.data(), rest.data() + rest.size(), number);
+  rest.remove_prefix(end - rest.data());
+  if (error != std::errc() || !(rest.empty() || rest.starts_with(','))) {
+    malformed("format '", format, "' has an invalid number");
+  }
+  rest.remove_prefix(rest.empty() ? 0 : 1);
+  return number;
+}
+
+/// The format is "d:precision,scale", and then the width in bits unless that is 128.
+void parse_decimal(Column& column, std::string_view format) {
+  std::string_view rest = format.substr(2);
+  take_number(rest, format);
+  column.scale = take_number(rest, format);
+  const int32_t bits = rest.empty() ? 128 : take_number(rest, format);
+  if (bits != 32 && bits != 64 && bits != 128 && bits != 256) {
+    malformed("format '", format, "' has no valid width");
+  }
+  column.form = Column::Form::Decimals;
+  column.element = {c10::kByte};
+  column.stride = bits / 8;
+}
+
+/// The integer type of a date, a time, a timestamp or a duration.
+std::optional<ScalarType> temporal(std::string_view format) {
+  if (format == "tdD" || format == "tts" || format == "ttm") {
+    return c10::kInt;
+  }
+  const bool is_long = format == "tdm" || format == "ttu" || format == "ttn" ||
+                       format.starts_with("ts") || format.starts_with("tD");
+  return is_long ? std::optional(c10::kLong) : std::nullopt;
+}
+
+/// Reads the types that only Types::All has, and leaves any other as it is.
+void parse_non_numeric(Column& column, std::string_view format) {
+  column.is_utf8 = format == "u" || format == "U" || format == "vu";
+  if (const std::optional<ScalarType> type = temporal(format)) {
+    column.form = Column::Form::Numbers;
+    set_element(column, {*type});
+  } else if (format.starts_with("d:")) {
+    parse_decimal(column, format);
+  } else if (format == "u" || format == "z" || format == "U" || format == "Z") {
+    column.form = Column::Form::Strings;
+    set_element(column, {format == "u" || format == "z" ? c10::kInt : c10::kLong});
+  } else if (format == "vu" || format == "vz") {
+    column.form = Column::Form::StringViews;
+    column.element = {c10::kByte};
+    column.stride = sizeof(StringView);
+  } else if (format.starts_with("w:")) {
+    std::string_view rest = format.substr(2);
+    column.form = Column::Form::FixedBytes;
+    column.element = {c10::kByte};
+    column.stride = take_number(rest, format);
+    if (column.stride < 0) {
+      malformed("format '", format, "' has no valid width");
+    }
+  }
+}
+
+Column parse_node(const Schema& schema, Types types, int64_t depth) {
   validate_ndim(depth, Protocol::Arrow);
   require_stack();
   if (schema.format == nullptr) {
@@ -106,7 +168,7 @@ Column parse_node(const Schema& schema, int64_t depth) {
     column.children.reserve(count);
     for (int64_t i = 0; i < count; ++i) {
       const Schema& child = *schema.children[i];
-      column.children.emplace_back(parse_node(child, depth + 1)).name =
+      column.children.emplace_back(parse_node(child, types, depth + 1)).name =
           child.name == nullptr ? "" : child.name;
     }
   };
@@ -116,7 +178,7 @@ Column parse_node(const Schema& schema, int64_t depth) {
     }
     column.form = Column::Form::Dictionary;
     set_element(column, *number);
-    column.children.push_back(parse_node(*schema.dictionary, depth + 1));
+    column.children.push_back(parse_node(*schema.dictionary, types, depth + 1));
   } else if (number) {
     column.form = Column::Form::Numbers;
     const bool byte_bools = extension == "arrow.bool8" && format == "c";
@@ -159,14 +221,16 @@ Column parse_node(const Schema& schema, int64_t depth) {
   } else if (format == "+s") {
     column.form = Column::Form::Struct;
     add_children(schema.n_children);
+  } else if (types == Types::All) {
+    parse_non_numeric(column, format);
   }
   return column;
 }
 
 }  // namespace
 
-Column parse_schema(const Schema& schema) {
-  return parse_node(schema, 1);
+Column parse_schema(const Schema& schema, Types types) {
+  return parse_node(schema, types, 1);
 }
 
 }  // namespace tde::arrow

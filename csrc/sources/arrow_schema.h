@@ -5,6 +5,12 @@
 
 namespace tde::arrow {
 
-Column parse_schema(const Schema& schema);
+/// Which types are read. The rest become Opaque.
+enum class Types : uint8_t {
+  Numeric,
+  All,  ///< Also strings and decimals, and times as the integers that they are stored as.
+};
+
+Column parse_schema(const Schema& schema, Types types);
 
 }  // namespace tde::arrow

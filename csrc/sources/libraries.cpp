@@ -36,7 +36,11 @@ constexpr std::array kLibraries{
     Library{.package = "numpy.ma", .has_mask = true},
     Library{.package = "numpy"},
     // Before version 3, pandas does not say that its arrays are read-only.
-    Library{.package = "pandas", .immutable = true, .read = read_pandas, .by_position = "iloc"},
+    Library{.package = "pandas",
+            .immutable = true,
+            .read = read_pandas,
+            .arrow_storage = arrow_storage_of_pandas,
+            .by_position = "iloc"},
     // Its Arrow export has no shape and no mode, so only its own reader can use it.
     Library{
         .package = "PIL.Image", .class_suffix = "Image", .skipped = kArrow, .read = read_pillow},

@@ -31,6 +31,9 @@ struct Library {
   bool stream_holds_buffers = false;
   /// Reads its objects, in place of try_protocols().
   Reading (*read)(py::handle, const Traits&, Attempt&) = nullptr;
+  /// Gives the Arrow column that stores one of its columns, or null if Arrow does not store it. The
+  /// library's own Arrow export is then never used for a column.
+  py::object (*arrow_storage)(py::handle) = nullptr;
   /// What iterating over one of its objects gives, unless `read` says otherwise.
   Yields yields = Yields::Unknown;
   /// The attribute that indexes by position, where the object's own indexing goes by label.

@@ -48,11 +48,6 @@ std::string label_of(const Column& column, const Column& whole) {
   return &column == &whole ? "" : c10::str("'", column.name, "'");
 }
 
-bool has_lists(const Column& column) {
-  return column.is_list() || column.form == Column::Form::ListView ||
-         (column.is_indirect() && has_lists(column.children.front()));
-}
-
 void require_rectangular(Column& column, const Column& whole) {
   if (const int64_t nulls = measure(column); nulls > 0) {
     raise_nulls(nulls, label_of(column, whole));
@@ -67,17 +62,18 @@ struct HeldDecoded {
 
 }  // namespace
 
+std::string arrow_type_text(const Column& values) {
+  return c10::str("Arrow's ", explain(values.format).first, " type (format '", values.format, "')");
+}
+
 bool can_be_matrix(const Column& type, Refusal& refusal) {
   return std::ranges::all_of(columns_of(type), [&](const Column& column) {
     const auto place = [&] {
       return &column == &type ? "" : " in column " + label_of(column, type);
     };
-    if (const Column& values = column.leaf();
-        values.form != Column::Form::Numbers && values.form != Column::Form::Nulls) {
-      const auto [name, advice] = explain(values.format);
-      refusal.unsupported(
-          c10::str("Arrow's ", name, " type (format '", values.format, "')", place()), advice);
-    } else if (has_lists(column) && &column != &type) {
+    if (const Column& values = column.leaf(); !values.has_numbers()) {
+      refusal.unsupported(arrow_type_text(values) + place(), explain(values.format).second);
+    } else if (column.has_lists() && &column != &type) {
       refusal.unsupported("the lists" + place() + " of a table", "convert that column by itself");
     }
     return !refusal.is_final();

@@ -6,6 +6,9 @@
 
 namespace tde {
 
+/// What a message calls a column of an Arrow type that is not a number.
+std::string arrow_type_text(const Column& values);
+
 /// Whether to_matrix() takes a column of this type. If not, `refusal` is told why.
 bool can_be_matrix(const Column& type, Refusal& refusal);
 

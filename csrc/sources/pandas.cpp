@@ -31,7 +31,7 @@ Reading read_column(py::handle column, const std::string& label, Attempt& attemp
       py::str("O").equal(py::object(dtype.attr("kind"))) && label.empty()) {
     // isna() does not see inside lists or dictionaries. Reading them as Arrow raises for such
     // nulls.
-    const py::object chunks = py::getattr(column, "array", column).attr("__arrow_array__")();
+    const py::object chunks = arrow_storage_of_pandas(column);
     Attempt as_arrow;
     read_array(chunks, classify(chunks), as_arrow);
   }
@@ -177,6 +177,15 @@ Reading read_frame(py::handle frame, Attempt& attempt) {
 }
 
 }  // namespace
+
+py::object arrow_storage_of_pandas(py::handle column) {
+  static PyObject* const dtype_name = intern("dtype");
+  const py::object dtype = optional_attribute(column, dtype_name);
+  if (!dtype || !py::hasattr(dtype, "pyarrow_dtype")) {
+    return {};
+  }
+  return py::getattr(column, "array", column).attr("__arrow_array__")();
+}
 
 Reading read_pandas(py::handle object, const Traits& traits, Attempt& attempt) {
   static Imported frame_class("pandas", "DataFrame");

@@ -10,4 +10,7 @@ namespace tde {
 
 Reading read_pandas(py::handle object, const Traits& traits, Attempt& attempt);
 
+/// The ChunkedArray behind a column whose dtype is an ArrowDtype, and else null.
+py::object arrow_storage_of_pandas(py::handle column);
+
 }  // namespace tde

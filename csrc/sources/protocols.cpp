@@ -22,11 +22,6 @@ void protect_if_immutable(std::optional<ArrayView>& view, const Traits& traits) 
   }
 }
 
-bool has_unknown_extension(const Column& column) {
-  return column.is_unknown_extension || ((column.is_list() || column.is_indirect()) &&
-                                         has_unknown_extension(column.children.front()));
-}
-
 /// Whether `items`, from an object array, say no more than `view` does: there are none, or they
 /// are the dicts that stand for structs, or the first is a row of just the view's shape.
 bool adds_nothing(py::handle items, const ArrayView& view) {
@@ -62,7 +57,7 @@ Reading read_extension(py::handle object, OwnedColumn read, Attempt& attempt) {
 
 Reading read_arrow_matrix(py::handle object, const Traits& traits, Offer offer, Attempt& attempt) {
   const auto asks_method = [&](const Column& type) {
-    return has_unknown_extension(type) && offers(object, traits, Offer::ArrayMethod);
+    return type.has_unknown_extension() && offers(object, traits, Offer::ArrayMethod);
   };
   std::optional<OwnedColumn> read = read_arrow(
       object, traits, offer, attempt,

@@ -1,0 +1,61 @@
+#include "sources/columnar.h"
+
+#include "sources/arrow.h"
+#include "sources/decimals.h"
+#include "sources/libraries.h"
+#include "sources/matrix.h"
+
+namespace tde {
+namespace {
+
+/// Reads an object through whichever Arrow protocol it offers, with decimals as doubles. A column
+/// whose extension type may mean more than its numbers is left for the object's own __array__.
+std::optional<ArrowImport> import_column(py::handle object, const Traits& traits,
+                                         TypeFilter is_wanted) {
+  if (traits.library->arrow_storage != nullptr) {
+    const py::object storage = traits.library->arrow_storage(object);
+    return storage ? import_column(storage, classify(storage), is_wanted) : std::nullopt;
+  }
+  const auto is_read = [&](const Column& type) {
+    return !(type.has_unknown_extension() && type.leaf().has_numbers() &&
+             offers(object, traits, Offer::ArrayMethod)) &&
+           is_wanted(type);
+  };
+  for (const Offer offer : {Offer::ArrowArray, Offer::ArrowStream}) {
+    if (traits.library->skips(offer) || !offers(object, traits, offer)) {
+      continue;
+    }
+    Refusal refusal;
+    std::optional<ArrowImport> read =
+        import_arrow(object, traits, offer, arrow::Types::All, refusal, is_read);
+    if (read && read->column.leaf().form == Column::Form::Decimals) {
+      read->held->converted = convert_decimals(read->column.leaf());
+    }
+    if (!refusal.any()) {
+      return read;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<OwnedColumn> read_list_column(py::handle object, const Traits& traits) {
+  if (traits.kind != Kind::Other || traits.is_table) {
+    return std::nullopt;
+  }
+  std::optional<ArrowImport> read = import_column(object, traits, [](const Column& type) {
+    const Column& values = type.leaf();
+    if (type.has_lists() && !values.has_numbers() && values.form != Column::Form::Decimals) {
+      fail(PyExc_TypeError, "expected lists of numbers, but found lists of ",
+           arrow_type_text(values));
+    }
+    return type.has_lists();
+  });
+  if (!read) {
+    return std::nullopt;
+  }
+  return OwnedColumn{std::move(read->column), Owner(std::move(read->held))};
+}
+
+}  // namespace tde
