@@ -1,6 +1,7 @@
 #include "core/column.h"
 
 #include <bit>
+#include <numeric>
 
 #include "runtime/interpreter.h"
 
@@ -47,6 +48,18 @@ int64_t Column::rows() const {
     total += chunk.length;
   }
   return total;
+}
+
+int64_t Column::run_of(size_t index, int64_t row) const {
+  const Column& ends = children[1];
+  int64_t run = 0;
+  for (int64_t after = ends.chunks[index].length; run < after;) {
+    const int64_t middle = std::midpoint(run, after);
+    std::tie(run, after) = ends.integer(ends.chunks[index], middle) <= chunks[index].first + row
+                               ? std::pair(middle + 1, after)
+                               : std::pair(run, middle);
+  }
+  return run;
 }
 
 int64_t Column::count_nulls(const Chunk& chunk, int64_t first, int64_t count) const {

@@ -138,6 +138,8 @@ struct Column {
     }
   }
   [[nodiscard]] int64_t rows() const;
+  /// Which of the Runs holds a row of chunk `index`.
+  [[nodiscard]] int64_t run_of(size_t index, int64_t row) const;
   /// Among the rows [first, first + count) of a chunk, at this level only.
   [[nodiscard]] int64_t count_nulls(const Chunk& chunk, int64_t first, int64_t count) const;
 };

@@ -66,6 +66,13 @@ void read_chunks(Owned<Stream> stream, bool holds_buffers, Column& column, HeldC
   }
 }
 
+void leave_fields_unread(Column& table) {
+  for (Column& field : table.children) {
+    field.form = Column::Form::Opaque;
+    field.children.clear();
+  }
+}
+
 }  // namespace
 
 std::optional<ArrowImport> import_arrow(py::handle object, const Traits& traits, Offer offer,
@@ -82,6 +89,9 @@ std::optional<ArrowImport> import_arrow(py::handle object, const Traits& traits,
     column = arrow::parse_schema(*schema, types);
     if (types == arrow::Types::All) {
       held->schema.emplace(std::move(schema));
+      if (column.form == Column::Form::Struct) {
+        leave_fields_unread(column);
+      }
     }
     return is_wanted(column);
   };

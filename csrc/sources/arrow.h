@@ -31,7 +31,8 @@ struct ArrowImport {
   std::unique_ptr<HeldChunks> held;
 };
 
-/// As read_arrow(), for a caller that takes more types or needs the structs themselves.
+/// As read_arrow(), for a caller that takes more types or needs the structs themselves. With
+/// Types::All, the fields of an outermost struct are left Opaque, each to be read by itself.
 std::optional<ArrowImport> import_arrow(py::handle object, const Traits& traits, Offer offer,
                                         arrow::Types types, Refusal& refusal, TypeFilter is_wanted);
 

@@ -122,15 +122,11 @@ void add_view_heaps(Column& views, const Array& array) {
 /// Whether every code of a dictionary, null or not, is below `limit`. A negative one is not.
 bool are_codes_below(const Column& dictionary, const Chunk& chunk, int64_t limit) {
   return visit_word(dictionary.stride, [&]<class Word>(Word) {
-    if constexpr (std::is_integral_v<Word>) {
-      Word highest = 0;
-      for (int64_t row = 0; row < chunk.length; ++row) {
-        highest = std::max(highest, load<Word>(chunk.data + row * sizeof(Word)));
-      }
-      return highest <= std::numeric_limits<Word>::max() / 2 && std::cmp_less(highest, limit);
-    } else {
-      return false;
+    Word highest = 0;
+    for (int64_t row = 0; row < chunk.length; ++row) {
+      highest = std::max(highest, load<Word>(chunk.data + row * sizeof(Word)));
     }
+    return highest <= std::numeric_limits<Word>::max() / 2 && std::cmp_less(highest, limit);
   });
 }
 

@@ -1,6 +1,7 @@
 #include "sources/columnar.h"
 
 #include "sources/arrow.h"
+#include "sources/arrow_fields.h"
 #include "sources/decimals.h"
 #include "sources/libraries.h"
 #include "sources/matrix.h"
@@ -38,7 +39,47 @@ std::optional<ArrowImport> import_column(py::handle object, const Traits& traits
   return std::nullopt;
 }
 
+Columnar read_arrow_columnar(py::handle object, const Traits& traits) {
+  std::optional<ArrowImport> read = import_column(object, traits, [](const Column& type) {
+    const Column& values = type.leaf();
+    if (values.form == Column::Form::Opaque ||
+        (values.form == Column::Form::Struct && &values != &type)) {
+      fail(PyExc_TypeError, "torch has no dtype for ", &values == &type ? "" : "nested values of ",
+           arrow_type_text(values), "; drop the column, or give its key a function");
+    }
+    return true;
+  });
+  if (!read) {
+    return {};
+  }
+  if (read->column.form == Column::Form::Struct) {
+    return {.members = split_arrow_struct(std::move(*read))};
+  }
+  return {.column = StoredColumn{{std::move(read->column), Owner(std::move(read->held))}}};
+}
+
 }  // namespace
+
+Columnar read_columnar(py::handle object, const Traits& traits) {
+  static Imported stored_class("torch_dlpack_ext._columns", "Stored");
+  static Imported items_class("torch_dlpack_ext._columns", "Items");
+  Imported* take_apart = traits.library->take_apart;
+  if (take_apart == nullptr) {
+    return read_arrow_columnar(object, traits);
+  }
+  const py::object parts = take_apart->get()(object);
+  if (PyList_CheckExact(parts.ptr())) {
+    return {.members = parts};
+  }
+  if (py::type::handle_of(parts).is(stored_class.get())) {
+    return {.column = column_of_stored(parts)};
+  }
+  if (py::type::handle_of(parts).is(items_class.get())) {
+    return {.rows = parts.attr("rows")};
+  }
+  const Traits inner = classify(parts);
+  return inner.kind == Kind::NdArray ? Columnar{.array = parts} : read_arrow_columnar(parts, inner);
+}
 
 std::optional<OwnedColumn> read_list_column(py::handle object, const Traits& traits) {
   if (traits.kind != Kind::Other || traits.is_table) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "sources/classify.h"
-#include "sources/reading.h"
+#include "sources/stored_column.h"
 
 namespace tde {
 
@@ -10,5 +10,16 @@ namespace tde {
 /// No value for any other object, which is left unread. Raises TypeError if the lists hold neither
 /// numbers nor nulls. Timestamps, dates and durations count as integers, and decimals as doubles.
 std::optional<OwnedColumn> read_list_column(py::handle object, const Traits& traits);
+
+/// What as_tensors() finds in an object. At most one member is set.
+struct Columnar {
+  py::object members{};  ///< A list of (name, column) pairs, for a table or a struct column.
+  py::object array{};    ///< An ndarray of numbers that has no nulls.
+  std::optional<StoredColumn> column{};
+  py::object rows{};  ///< A list of Python objects that are neither strings nor numbers.
+};
+
+/// Takes a table or a column of Arrow, polars or pandas, or an ndarray.
+Columnar read_columnar(py::handle object, const Traits& traits);
 
 }  // namespace tde

@@ -14,10 +14,17 @@ namespace {
 
 Reading refuse_sparse(py::handle object, const Traits& /*traits*/, Attempt& /*attempt*/) {
   fail(PyExc_TypeError, "expected a dense array, but found the sparse ", type_name(object),
-       "; call .toarray() first");
+       "; call .toarray() first, or as_tensors() for a sparse tensor");
 }
 
 constexpr Library kUnknownLibrary;
+
+constexpr const char* kColumnsModule = "torch_dlpack_ext._columns";
+Imported of_datasets(kColumnsModule, "of_datasets");
+Imported of_numpy(kColumnsModule, "of_numpy");
+Imported of_pandas(kColumnsModule, "of_pandas");
+Imported of_polars(kColumnsModule, "of_polars");
+Imported of_pyarrow(kColumnsModule, "of_pyarrow");
 
 constexpr unsigned kDLPack = offer_bit(Offer::DLPack);
 constexpr unsigned kArrow = offer_bit(Offer::ArrowArray) | offer_bit(Offer::ArrowStream);
@@ -25,26 +32,31 @@ constexpr unsigned kArrow = offer_bit(Offer::ArrowArray) | offer_bit(Offer::Arro
 /// The first row that matches a class, or any of its bases, is the one that applies.
 constexpr std::array kLibraries{
     Library{.package = "array"},
-    Library{.package = "astropy.utils.masked", .has_mask = true},
+    Library{.package = "astropy.utils.masked", .take_apart = &of_numpy, .has_mask = true},
     Library{.package = "builtins", .class_suffix = "bytearray"},
     Library{.package = "builtins", .class_suffix = "bytes"},
     Library{.package = "builtins", .class_suffix = "memoryview"},
     Library{.package = "dask"},
+    // Hugging Face's classes wrap a pyarrow Table, and offer none of its protocols.
+    Library{
+        .package = "datasets.arrow_dataset", .class_suffix = "Dataset", .take_apart = &of_datasets},
+    Library{.package = "datasets.table", .class_suffix = "Table", .take_apart = &of_datasets},
     Library{.package = "h5py"},
     Library{.package = "jax", .immutable = true},
     Library{.package = "jaxlib", .binary = "/jaxlib/", .immutable = true},
-    Library{.package = "numpy.ma", .has_mask = true},
-    Library{.package = "numpy"},
+    Library{.package = "numpy.ma", .take_apart = &of_numpy, .has_mask = true},
+    Library{.package = "numpy", .take_apart = &of_numpy},
     // Before version 3, pandas does not say that its arrays are read-only.
     Library{.package = "pandas",
             .immutable = true,
             .read = read_pandas,
             .arrow_storage = arrow_storage_of_pandas,
+            .take_apart = &of_pandas,
             .by_position = "iloc"},
     // Its Arrow export has no shape and no mode, so only its own reader can use it.
     Library{
         .package = "PIL.Image", .class_suffix = "Image", .skipped = kArrow, .read = read_pillow},
-    Library{.package = "polars", .immutable = true},
+    Library{.package = "polars", .immutable = true, .take_apart = &of_polars},
     // Its DLPack export of tensors has the wrong strides for some permutations, and hides nulls.
     Library{.package = "pyarrow",
             .class_suffix = "FixedShapeTensorArray",
@@ -74,13 +86,16 @@ constexpr std::array kLibraries{
     Library{.package = "pyarrow",
             .class_suffix = ".ChunkedArray",
             .immutable = true,
-            .stream_holds_buffers = true},
+            .stream_holds_buffers = true,
+            .take_apart = &of_pyarrow},
     Library{.package = "pyarrow",
             .class_suffix = ".Table",
             .immutable = true,
             .stream_holds_buffers = true,
-            .read = read_pyarrow_table},
-    Library{.package = "pyarrow", .binary = "/libarrow", .immutable = true},
+            .read = read_pyarrow_table,
+            .take_apart = &of_pyarrow},
+    Library{
+        .package = "pyarrow", .binary = "/libarrow", .immutable = true, .take_apart = &of_pyarrow},
     Library{.package = "scipy.sparse", .read = refuse_sparse},
     // xarray's Arrow stream is a table of its coordinates and values, and its items are more
     // arrays.

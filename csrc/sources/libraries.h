@@ -34,6 +34,8 @@ struct Library {
   /// Gives the Arrow column that stores one of its columns, or null if Arrow does not store it. The
   /// library's own Arrow export is then never used for a column.
   py::object (*arrow_storage)(py::handle) = nullptr;
+  /// The function of _columns.py that takes its tables and columns apart for as_tensors().
+  Imported* take_apart = nullptr;
   /// What iterating over one of its objects gives, unless `read` says otherwise.
   Yields yields = Yields::Unknown;
   /// The attribute that indexes by position, where the object's own indexing goes by label.

@@ -10,8 +10,10 @@ namespace {
 
 /// What an unsupported Arrow format is called, and what to do about it.
 std::pair<const char*, const char*> explain(std::string_view format) {
-  constexpr const char* kEncode = "encode the values as numbers first";
+  constexpr const char* kEncode =
+      "encode the values as numbers first, as as_tensors() does with categories=";
   constexpr const char* kCast = "cast to a numeric type first";
+  constexpr const char* kAsTensors = "cast to a numeric type first, or call as_tensors()";
   constexpr std::array<std::tuple<std::string_view, const char*, const char*>, 15> kKnown{{
       {"u", "string", kEncode},
       {"U", "string", kEncode},
@@ -20,13 +22,13 @@ std::pair<const char*, const char*> explain(std::string_view format) {
       {"Z", "binary", kEncode},
       {"vz", "binary", kEncode},
       {"w:", "binary", kEncode},
-      {"td", "date", kCast},
-      {"tt", "time", kCast},
-      {"ts", "timestamp", kCast},
-      {"tD", "duration", kCast},
+      {"td", "date", kAsTensors},
+      {"tt", "time", kAsTensors},
+      {"ts", "timestamp", kAsTensors},
+      {"tD", "duration", kAsTensors},
       {"ti", "interval", kCast},
-      {"d:", "decimal", kCast},
-      {"+s", "struct", "select one field first"},
+      {"d:", "decimal", kAsTensors},
+      {"+s", "struct", "select one field first, or call as_tensors()"},
       {"+m", "map", "select the values first"},
   }};
   for (const auto& [prefix, name, advice] : kKnown) {
@@ -74,7 +76,9 @@ bool can_be_matrix(const Column& type, Refusal& refusal) {
     if (const Column& values = column.leaf(); !values.has_numbers()) {
       refusal.unsupported(arrow_type_text(values) + place(), explain(values.format).second);
     } else if (column.has_lists() && &column != &type) {
-      refusal.unsupported("the lists" + place() + " of a table", "convert that column by itself");
+      refusal.unsupported("the lists" + place() + " of a table",
+                          "convert that column by itself, or call as_tensors(), with pad() or "
+                          "pack() for ragged lists");
     }
     return !refusal.is_final();
   });

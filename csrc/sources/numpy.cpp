@@ -70,12 +70,15 @@ const char* advice_for(char kind) {
     case 'S':
     case 'T':
     case 'U':
-      return "encode the strings as numbers first";
+      return "encode the strings as numbers first, as as_tensors() does with categories=";
     case 'M':
     case 'm':
-      return "convert the dates or durations to numbers first, as with .astype('int64')";
+      return "convert the dates or durations to numbers first, as with .astype('int64'), or call "
+             "as_tensors()";
+    case 'V':
+      return "select a numeric field, or call as_tensors() for a tensor for each field";
     default:
-      return "select a numeric field, or convert with .astype() first";
+      return "convert with .astype() first";
   }
 }
 

@@ -87,7 +87,8 @@ class TableBuilder {
     if (!view || view->shape != Dims{rows_}) {
       const std::string dtype = py::str(series.attr("dtype"));
       attempt.unsupported(c10::str("the ", dtype, " values in column ", label),
-                          "drop the column or convert it to numbers first");
+                          "drop the column or convert it to numbers first, or call as_tensors() "
+                          "for a tensor for each column");
       return false;
     }
     add(view->data, view->element, view->strides[0]).name = py::str(name);

@@ -28,7 +28,7 @@ void Refusal::raise() {
 void raise_nulls(int64_t count, const std::string& column) {
   fail(PyExc_ValueError, "expected no missing values, but found ", count,
        count == 1 ? " null" : " nulls", column.empty() ? "" : " in column " + column,
-       "; fill or drop them first");
+       "; fill or drop them first, or call as_tensors() with nulls=");
 }
 
 }  // namespace tde

@@ -1,0 +1,128 @@
+#include "assemble/table.h"
+
+#include "assemble/categories.h"
+#include "assemble/cells.h"
+#include "assemble/column_result.h"
+#include "assemble/tree.h"
+#include "runtime/torch_python.h"
+#include "sources/columnar.h"
+#include "sources/libraries.h"
+#include "sources/numpy.h"
+
+namespace tde {
+namespace {
+
+/// A reader does not know which key it is reading, so that is added to what it raises.
+Columnar read_at_key(py::handle object, const Traits& traits, const Fields& fields) {
+  try {
+    return read_columnar(object, traits);
+  } catch (py::error_already_set& error) {
+    if (!error.type().is(py::handle(PyExc_ValueError)) &&
+        !error.type().is(py::handle(PyExc_TypeError))) {
+      throw;
+    }
+    raise_message(
+        error.type().ptr(),
+        c10::str("cannot read ", fields.where(), ": ", std::string(py::str(error.value()))),
+        &error);
+  }
+}
+
+py::dict convert_members(const py::list& members, Fields& fields) {
+  py::dict result;
+  for (const py::handle member : members) {
+    const py::object name = member[py::int_(0)];
+    if (result.contains(name)) {
+      fail(PyExc_ValueError, "expected columns with distinct names in ", fields.where(),
+           ", but found ", std::string(py::repr(name)), " twice; rename or drop one");
+    }
+    const auto inside = fields.path().enter(name);
+    result[name] = convert_tree(py::object(member[py::int_(1)]), fields);
+  }
+  return result;
+}
+
+/// Python objects that are all None have no type of their own, so a number to fill them gives one.
+bool is_filled_with_numbers(const Column& leaf, py::handle nulls) {
+  if (leaf.form != Column::Form::Objects || leaf.rows() == 0 || PyNumber_Check(nulls.ptr()) == 0 ||
+      PyUnicode_Check(nulls.ptr())) {
+    return false;
+  }
+  const Cells cells{leaf, 0, 0, leaf.rows()};
+  int64_t row = 0;
+  while (row < cells.count && cells.is_null(row)) {
+    ++row;
+  }
+  return row == cells.count;
+}
+
+py::object convert_column(StoredColumn stored, Fields& fields) {
+  const py::handle nulls = fields.nulls();
+  const py::handle categories = fields.categories();
+  Column& leaf = stored.column.leaf();
+  if (!categories && is_filled_with_numbers(leaf, nulls)) {
+    leaf.form = Column::Form::Nulls;
+    leaf.element = {ScalarType::Double};
+  }
+  if (!categories && !leaf.has_numbers()) {
+    const py::list rows = list_of_column(stored.column, nulls, fields);
+    return stored.is_scalar ? py::object(rows[0]) : py::object(rows);
+  }
+  const auto locate = [&](IntArrayRef index) { return fields.where(index); };
+  const at::Tensor result =
+      categories
+          ? assemble_categories(stored.column, categories, nulls, fields)
+          : assemble_column(stored.column, std::make_shared<Owner>(std::move(stored.owner)),
+                            fields.dtype_for(leaf.element.type), nulls, locate, fields.place());
+  return wrap(stored.is_scalar ? result.select(0, 0) : result);
+}
+
+py::object convert_numbers(py::handle array, const Library& library, Fields& fields) {
+  fields.nulls();
+  if (fields.categories()) {
+    return convert_column(column_of_ndarray(array), fields);
+  }
+  Refusal refusal;
+  std::optional<ArrayView> view = read_ndarray(array, refusal).view;
+  if (!view) {
+    fail(PyExc_TypeError, "torch has no dtype for NumPy's ",
+         std::string(py::str(array.attr("dtype"))), " at ", fields.where(),
+         "; convert with .astype() first");
+  }
+  view->read_only = view->read_only || library.immutable;
+  return fields.convert(std::move(*view));
+}
+
+}  // namespace
+
+py::object convert_columnar(py::handle object, const Traits& traits, Fields& fields) {
+  if (traits.kind != Kind::NdArray && traits.kind != Kind::Other) {
+    return {};
+  }
+  if (ArrayView view;
+      traits.kind == Kind::NdArray && !traits.library->has_mask && view_ndarray(object, view)) {
+    return fields.categories() ? convert_column(column_of_ndarray(object), fields) : py::object();
+  }
+  Columnar read = read_at_key(object, traits, fields);
+  if (read.members) {
+    return convert_members(read.members, fields);
+  }
+  if (read.column) {
+    return convert_column(std::move(*read.column), fields);
+  }
+  if (read.array) {
+    return convert_numbers(read.array, *traits.library, fields);
+  }
+  if (read.rows) {
+    fields.nulls();
+    return fields.categories() ? convert_categories(read.rows, fields)
+                               : convert_tree(read.rows, fields);
+  }
+  return {};
+}
+
+py::object convert_categories(py::handle values, Fields& fields) {
+  return convert_column(column_of_objects(values), fields);
+}
+
+}  // namespace tde
