@@ -1,9 +1,11 @@
-from collections.abc import Callable, Sequence
-from typing import Any, Final
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Final, Literal, overload
 
 import torch
 from torch.types import Device
 from typing_extensions import TypeVar
+
+from ._packed import Packed
 
 _Out = TypeVar("_Out", default=torch.Tensor)
 
@@ -39,6 +41,89 @@ def stack(
     pin_memory: bool = False,
     non_blocking: bool = False,
 ) -> _Out: ...
+@overload
+def pad(
+    rows: object,
+    *,
+    dim: int | Sequence[int] = 0,
+    value: complex = 0,
+    side: Literal["right", "left"] = "right",
+    length: int | Sequence[int] | None = None,
+    multiple_of: int | Sequence[int] = 1,
+    truncate: bool = False,
+    return_mask: Literal[False] = False,
+    nulls: complex | None = None,
+    dtype: torch.dtype | None = None,
+    permute: Sequence[int] | None = None,
+    scale: float | None = None,
+    mean: object = None,
+    std: object = None,
+    device: Device = None,
+    pin_memory: bool = False,
+    non_blocking: bool = False,
+) -> torch.Tensor: ...
+@overload
+def pad(
+    rows: object,
+    *,
+    dim: int | Sequence[int] = 0,
+    value: complex = 0,
+    side: Literal["right", "left"] = "right",
+    length: int | Sequence[int] | None = None,
+    multiple_of: int | Sequence[int] = 1,
+    truncate: bool = False,
+    return_mask: Literal[True],
+    nulls: complex | None = None,
+    dtype: torch.dtype | None = None,
+    permute: Sequence[int] | None = None,
+    scale: float | None = None,
+    mean: object = None,
+    std: object = None,
+    device: Device = None,
+    pin_memory: bool = False,
+    non_blocking: bool = False,
+) -> tuple[torch.Tensor, torch.Tensor]: ...
+@overload
+def pad(
+    rows: object,
+    *,
+    dim: int | Sequence[int] = 0,
+    value: complex = 0,
+    side: Literal["right", "left"] = "right",
+    length: int | Sequence[int] | None = None,
+    multiple_of: int | Sequence[int] = 1,
+    truncate: bool = False,
+    return_mask: bool,
+    nulls: complex | None = None,
+    dtype: torch.dtype | None = None,
+    permute: Sequence[int] | None = None,
+    scale: float | None = None,
+    mean: object = None,
+    std: object = None,
+    device: Device = None,
+    pin_memory: bool = False,
+    non_blocking: bool = False,
+) -> torch.Tensor | tuple[torch.Tensor, torch.Tensor]: ...
+def pack(
+    rows: object,
+    *,
+    dtype: torch.dtype | None = None,
+    nulls: complex | None = None,
+    device: Device = None,
+    pin_memory: bool = False,
+    non_blocking: bool = False,
+) -> Packed: ...
+def as_tensors(
+    data: object,
+    fields: Mapping[Any, Callable[[Any], object]] | None = None,
+    *,
+    float_dtype: torch.dtype | None = None,
+    nulls: complex | str | Mapping[Any, complex | str] | None = None,
+    categories: Mapping[Any, Sequence[object]] | None = None,
+    device: Device = None,
+    pin_memory: bool = False,
+    non_blocking: bool = False,
+) -> Any: ...
 def set_cache_limit(limit: int) -> int: ...
 def copy_into(dst: object, src: object) -> None: ...
 def export(

@@ -8,12 +8,15 @@ __version__, _TORCH_VERSION = _loader.check_build()
 from . import _integration
 from ._C import (
     as_tensor,
+    as_tensors,
     asarray,
     copy_into,
     export,
     from_dlpack,
     from_numpy,
     is_device_type,
+    pack,
+    pad,
     set_cache_limit,
     stack,
     tensor,
@@ -24,10 +27,13 @@ from ._device_aware import DeviceAwareTensor
 from ._device_types import device_type_of, register_device_type
 from ._include import get_include
 from ._install import install, is_installed, uninstall
+from ._packed import Packed
 
 __all__ = [
     "DeviceAwareTensor",
+    "Packed",
     "as_tensor",
+    "as_tensors",
     "asarray",
     "collate",
     "copy_into",
@@ -40,6 +46,8 @@ __all__ = [
     "install",
     "is_device_type",
     "is_installed",
+    "pack",
+    "pad",
     "register_device_type",
     "set_cache_limit",
     "stack",

@@ -56,10 +56,10 @@ class _AfterDynamoLoads:
 def join_torch() -> None:
     """Call once, after the compiled module has registered its operators."""
     # A default device is a mode that fills in `device=` for the functions in this cached set.
-    for name in ("tensor", "as_tensor", "asarray", "stack"):
+    for name in ("tensor", "as_tensor", "asarray", "stack", "pad", "pad_with_mask", "pack"):
         operator = getattr(torch.ops.torch_dlpack_ext, name)
         torch.utils._device._device_constructors().update({operator, operator.default})
-    torch.utils._device._device_constructors().add(_C.stack)
+    torch.utils._device._device_constructors().update({_C.stack, _C.pad, _C.pack, _C.as_tensors})
 
     if _DYNAMO in sys.modules:
         _teach_dynamo()

@@ -1,4 +1,4 @@
-"""`stack`'s permuting and normalising as ATen operators, for what autograd, a device or a tracer holds."""
+"""Permuting, normalising and padding as ATen operators, for what autograd, a device or a tracer holds."""
 
 from typing import Any
 
@@ -7,6 +7,8 @@ import torch
 from . import _C
 
 _NEEDS_DOUBLE = (torch.int32, torch.uint32, torch.int64, torch.uint64, torch.float64, torch.complex128)
+_LACKING_KERNELS = (torch.uint16, torch.uint32, torch.uint64)
+_SAME_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def _term(term: Any, like: torch.Tensor) -> Any:
@@ -42,3 +44,17 @@ def transform(
     if permute is not None:
         batch = batch.permute(0, *[1 + int(axis) % len(permute) for axis in permute])
     return batch.contiguous()
+
+
+def scatter(values: torch.Tensor, mask: torch.Tensor, shape: tuple[int, ...], value: complex) -> torch.Tensor:
+    """A batch of `shape` that has `values`, in order, where `mask` broadcasts to True, and else `value`."""
+    if values.dtype in _LACKING_KERNELS or (values.dtype.itemsize == 1 and values.is_floating_point()):
+        bits = _SAME_SIZE[values.dtype.itemsize]
+        padding = torch.full(shape, value, dtype=values.dtype, device=values.device)
+        return padding.view(bits).masked_scatter(mask, values.view(bits)).view(values.dtype)
+    return values.new_full(shape, value).masked_scatter(mask, values)
+
+
+def refill(batch: torch.Tensor, mask: torch.Tensor, value: complex) -> torch.Tensor:
+    """Puts `value` back in the padding of a batch that has been normalised whole."""
+    return torch.where(mask, batch, batch.new_full((), value)).contiguous()

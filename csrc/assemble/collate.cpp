@@ -1,9 +1,9 @@
 #include "assemble/collate.h"
 
+#include "assemble/branch.h"
 #include "assemble/dense.h"
 #include "assemble/position.h"
 #include "runtime/modes.h"
-#include "runtime/native_stack.h"
 #include "runtime/torch_python.h"
 #include "sources/numpy.h"
 #include "sources/tensor.h"
@@ -18,11 +18,6 @@ constinit Imported stock_arrays(kTorchCollate, "collate_numpy_array_fn");
 constinit Imported stock_numpy_scalars(kTorchCollate, "collate_numpy_scalar_fn");
 constinit Imported stock_floats(kTorchCollate, "collate_float_fn");
 constinit Imported stock_ints(kTorchCollate, "collate_int_fn");
-constinit Imported shallow_copy("copy", "copy");
-
-bool is_abc(py::handle object, Imported& abc) {
-  return py::isinstance(object, abc.get());
-}
 
 /// The function that default_collate_fn_map gives for `sample`, or null.
 py::object handler_for(py::handle map, py::handle sample) {
@@ -100,13 +95,7 @@ bool is_array_only(py::handle sample) {
 class Collation {
  public:
   py::object collate(py::handle batch) {
-    static Imported mapping("collections.abc", "Mapping");
     static Imported sequence("collections.abc", "Sequence");
-    if (std::ssize(path_) > kMaxDims) {
-      fail(PyExc_ValueError, "the samples are nested more than ", kMaxDims,
-           " levels deep, or have a cycle");
-    }
-    require_stack();
     const py::object samples =
         steal_or_throw(PySequence_Fast(batch.ptr(), "expected a sequence of samples"));
     if (PySequence_Fast_GET_SIZE(samples.ptr()) == 0) {
@@ -116,10 +105,10 @@ class Collation {
     if (const py::object handler = handler_for(handlers_, first)) {
       return collate_leaves(batch, samples, handler);
     }
-    if (PyDict_CheckExact(first.ptr()) || is_abc(first, mapping)) {
+    if (is_mapping(first)) {
       return collate_mappings(samples, first);
     }
-    if (is_abc(first, sequence) && !is_array_only(first)) {
+    if (py::isinstance(first, sequence.get()) && !is_array_only(first)) {
       return collate_sequences(samples, first);
     }
     if (PyComplex_Check(first.ptr())) {
@@ -134,11 +123,7 @@ class Collation {
   }
 
   [[nodiscard]] std::string where(int64_t sample) const {
-    std::string text = c10::str("sample ", sample);
-    for (const py::object& key : path_) {
-      text += c10::str(&key == path_.data() ? ", key [" : "[", std::string(py::repr(key)), "]");
-    }
-    return text;
+    return c10::str("sample ", sample, path_.empty() ? "" : ", key ", path_.text());
   }
 
   py::object collate_leaves(py::handle batch, py::handle samples, py::handle handler) {
@@ -217,15 +202,12 @@ class Collation {
     return wrap_tensor(assemble_dense(survey, samples, outline.shape, placement));
   }
 
-  py::object collate_field(py::object key, py::handle column) {
-    path_.push_back(std::move(key));
-    py::object result = collate(column);
-    path_.pop_back();
-    return result;
+  py::object collate_field(py::handle key, py::handle column) {
+    const auto inside = path_.enter(key);
+    return collate(column);
   }
 
   py::object collate_mappings(py::handle batch, py::handle first) {
-    static Imported mutable_mapping("collections.abc", "MutableMapping");
     const py::tuple samples(hold(batch));
     py::dict fields;
     for (const py::handle key : py::list(hold(first))) {
@@ -237,19 +219,9 @@ class Collation {
         }
         PyList_SET_ITEM(column.ptr(), i, value);
       }
-      fields[key] = collate_field(hold(key), column);
+      fields[key] = collate_field(key, column);
     }
-    if (PyDict_CheckExact(first.ptr())) {
-      return fields;
-    }
-    return rebuilt_or(fields, [&] {
-      if (!is_abc(first, mutable_mapping)) {
-        return py::type::of(first)(fields);
-      }
-      py::object clone = shallow_copy.get()(first);
-      clone.attr("update")(fields);
-      return clone;
-    });
+    return rebuild_mapping(first, std::move(fields));
   }
 
   [[noreturn]] void explain_missing(py::handle key, int64_t sample, py::handle found) const {
@@ -268,7 +240,6 @@ class Collation {
   }
 
   py::object collate_sequences(py::handle batch, py::handle first) {
-    static Imported mutable_sequence("collections.abc", "MutableSequence");
     std::vector<py::tuple> samples;
     for (const py::handle sample : py::tuple(hold(batch))) {
       const auto number = std::ssize(samples);
@@ -296,31 +267,7 @@ class Collation {
     if (is_named) {
       return py::type::of(first)(*fields);
     }
-    if (PyTuple_Check(first.ptr()) || PyList_CheckExact(first.ptr())) {
-      return fields;
-    }
-    return rebuilt_or(fields, [&] {
-      if (!is_abc(first, mutable_sequence)) {
-        return py::type::of(first)(fields);
-      }
-      py::object clone = shallow_copy.get()(first);
-      for (size_t i = 0; i < fields.size(); ++i) {
-        clone[py::int_(i)] = fields[i];
-      }
-      return clone;
-    });
-  }
-
-  /// A container of the samples' own class if it can be made, and else the plain one.
-  static py::object rebuilt_or(py::object plain, c10::function_ref<py::object()> rebuild) {
-    try {
-      return rebuild();
-    } catch (const py::error_already_set& error) {
-      if (!error.matches(PyExc_TypeError)) {
-        throw;
-      }
-      return plain;
-    }
+    return PyTuple_Check(first.ptr()) ? py::object(fields) : rebuild_sequence(first, fields);
   }
 
   /// Looked up for each batch, as a program may replace the whole map.
@@ -334,7 +281,7 @@ class Collation {
     return !worker_info.get()().is_none();
   }
 
-  std::vector<py::object> path_;
+  Path path_;
   py::object handlers_ = current_handlers();
   bool has_modes_ = at::impl::torch_function_mode_enabled() || !is_plain_eager();
   bool in_worker_ = is_worker();

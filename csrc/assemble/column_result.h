@@ -6,6 +6,10 @@
 
 namespace tde {
 
+/// Ends the message about a ragged column that has no function.
+constexpr const char* kAdviceForRaggedField =
+    "; for ragged rows, give this key a function in fields, such as pad or pack";
+
 /// One reading of a table keeps all of its columns alive, so their tensors hold it together.
 using SharedOwner = std::shared_ptr<Owner>;
 

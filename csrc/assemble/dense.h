@@ -1,7 +1,4 @@
 // Makes one dense tensor of nested sequences, or of a single Python number.
-//
-// The result is allocated from the outline and the first leaf's dtype, and usually one walk fills
-// it. Only an item that needs a wider dtype causes a second.
 #pragma once
 
 #include "assemble/outline.h"

@@ -21,7 +21,7 @@ namespace {
 Request request_for(Constructor constructor, const Arguments& arguments) {
   Request request{.dtype = arguments.dtype,
                   .device = arguments.device,
-                  .pin_memory = arguments.pin_memory,
+                  .memory = arguments.pin_memory ? Placement::Memory::Pinned : Placement::Memory::Heap,
                   .shares_read_only = arguments.shares_read_only};
   if (constructor == Constructor::Tensor || arguments.copy == true) {
     request.copy = CopyMode::Always;
@@ -74,7 +74,7 @@ at::Tensor from_tensor(const at::Tensor& tensor, const Request& request, bool ke
     return to_tensor(view_tensor(tensor), {.dtype = type,
                                            .device = device,
                                            .copy = CopyMode::Always,
-                                           .pin_memory = request.pin_memory});
+                                           .memory = request.memory});
   }
   return request.placement(device).convert(keeps_history ? tensor : tensor.detach(), type,
                                            request.copy == CopyMode::Always);

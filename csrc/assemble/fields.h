@@ -36,6 +36,7 @@ class Fields {
 
   /// Calls `function` on `column`, and places the tensors that it returns. Errors name the key.
   py::object call(py::handle function, py::handle column);
+  [[nodiscard]] std::optional<ScalarType> float_dtype() const { return arguments_.float_dtype; }
   /// The dtype of a leaf whose own is `type`.
   [[nodiscard]] ScalarType dtype_for(ScalarType type) const {
     return c10::isFloatingType(type) ? arguments_.float_dtype.value_or(type) : type;

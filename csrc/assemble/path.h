@@ -11,36 +11,45 @@ namespace tde {
 
 class Path {
  public:
-  /// Goes into `key` for as long as the result lives. Raises ValueError on a cycle.
-  [[nodiscard]] auto enter(py::handle key) {
+  /// Goes into `key` for as long as the result lives. Raises ValueError on a cycle. A field of a named
+  /// tuple also has a `position`.
+  [[nodiscard]] auto enter(py::handle key, int64_t position = -1) {
     if (std::ssize(keys_) >= kMaxDims) {
-      fail(PyExc_ValueError, "the data is nested more than ", kMaxDims,
-           " levels deep, or has a cycle");
+      fail(PyExc_ValueError, "the containers are nested more than ", kMaxDims,
+           " levels deep, or have a cycle");
     }
     require_stack();
-    keys_.push_back(hold(key));
+    keys_.push_back({hold(key), position});
     return c10::make_scope_exit([this] { keys_.pop_back(); });
   }
 
   [[nodiscard]] bool empty() const { return keys_.empty(); }
-  [[nodiscard]] py::tuple keys() const {
+  [[nodiscard]] bool has_named_tuple() const {
+    return std::ranges::any_of(keys_, [](const Step& step) { return step.position >= 0; });
+  }
+  [[nodiscard]] py::tuple keys(bool by_position = false) const {
     py::tuple keys(keys_.size());
     for (size_t i = 0; i < keys_.size(); ++i) {
-      keys[i] = keys_[i];
+      const auto& [key, position] = keys_[i];
+      keys[i] = by_position && position >= 0 ? py::object(py::int_(position)) : key;
     }
     return keys;
   }
   /// "['image'][0]".
   [[nodiscard]] std::string text() const {
     std::string text;
-    for (const py::object& key : keys_) {
-      text += c10::str("[", std::string(py::repr(key)), "]");
+    for (const Step& step : keys_) {
+      text += c10::str("[", std::string(py::repr(step.key)), "]");
     }
     return text;
   }
 
  private:
-  c10::SmallVector<py::object, 4> keys_;
+  struct Step {
+    py::object key;
+    int64_t position;
+  };
+  c10::SmallVector<Step, 4> keys_;
 };
 
 }  // namespace tde

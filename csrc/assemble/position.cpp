@@ -66,11 +66,12 @@ void Position::mismatch(size_t depth, PyObject* error, const std::string& found)
     wanted = c10::str("sequence of length ", rest[0], " at dim ", depth,
                       rest.size() > 1 ? " (" + wanted + ")" : "");
   }
+  const bool is_ragged = error == PyExc_ValueError && !rest.empty();
   if (rules_ != Rules::Items) {
     error = rules_ == Rules::Exact ? PyExc_ValueError : PyExc_RuntimeError;
   }
   fail(error, "expected ", wanted, " at ", where(depth), ", but found ", found,
-       rules_ == Rules::Stack ? kUnequalSamples : "");
+       rules_ == Rules::Stack ? kUnequalSamples : "", is_ragged ? advice_if_ragged_ : "");
 }
 
 void Position::refuse_sequence(py::handle object, int64_t length, size_t depth) const {

@@ -22,8 +22,8 @@ constexpr const char* kUnequalSamples = "; stack expects each tensor to be equal
 class Position {
  public:
   /// `shape` and `locate` must outlive the position.
-  Position(IntArrayRef shape, Rules rules, Locator locate)
-      : shape_(shape), index_(shape.size()), rules_(rules), locate_(locate) {}
+  Position(IntArrayRef shape, Rules rules, Locator locate, const char* advice_if_ragged)
+      : shape_(shape), index_(shape.size()), rules_(rules), locate_(locate), advice_if_ragged_(advice_if_ragged) {}
 
   /// The shape expected of an item.
   [[nodiscard]] IntArrayRef expected(size_t depth) const {
@@ -58,6 +58,7 @@ class Position {
   Dims index_;
   Rules rules_;
   Locator locate_;
+  const char* advice_if_ragged_;
 };
 
 }  // namespace tde

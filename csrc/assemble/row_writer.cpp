@@ -8,14 +8,14 @@
 
 namespace tde {
 
-void RowWriter::aim(const Block& block, Affine affine) {
-  if (bool(affine) !=
-      bool(affine_)) {  // Numbers that are to be normalised are first read as doubles.
+void RowWriter::aim(std::byte* data, IntArrayRef strides, Affine affine) {
+  // Numbers that are to be normalised are first read as doubles.
+  if (bool(affine) != bool(affine_)) {
     scalars_ = ScalarStore(affine ? ScalarType::Double : type_, rules_);
   }
   affine_ = affine;
-  data_ = block.empty() ? nullptr : block.data;
-  strides_ = block.strides;
+  data_ = data;
+  strides_.assign(strides.begin(), strides.end());
   data_if_like_model_ = nullptr;
 }
 
@@ -104,26 +104,28 @@ void RowWriter::store_array(const ArrayView& view, IntArrayRef at) {
   }
 }
 
-void RowWriter::enqueue(const Block& block, IntArrayRef at) {
+bool RowWriter::enqueue(const Block& block, IntArrayRef at) {
   if (batch_.full()) {
     flush();
   }
-  batch_.add(block.shape, target(at), block.input());
   data_if_like_model_ = nullptr;
+  if (at.empty()) {  // It is a whole row, and the next row may have another shape.
+    return batch_.add_unless_short(block.shape, target(at), block.input());
+  }
+  batch_.add(block.shape, target(at), block.input());
+  return true;
 }
 
 void RowWriter::queue_view(ArrayView&& view, IntArrayRef at) {
-  if (is_aimed()) {
-    enqueue(view, at);
+  if (is_aimed() && enqueue(view, at)) {
     queued_views_.push_back(std::move(view.owner));
   }
 }
 
 void RowWriter::queue_array(py::handle holder, Kind kind, const Block& block, IntArrayRef at) {
-  if (!is_aimed()) {
+  if (!is_aimed() || !enqueue(block, at)) {
     return;
   }
-  enqueue(block, at);
   queued_.push_back(hold(holder));
   const bool has_own_terms = affine_.axis >= 0 && affine_.axis < std::ssize(at);
   if (kind != Kind::NumPyScalar && !has_own_terms &&

@@ -11,9 +11,10 @@
 namespace tde {
 
 /// A tensor whose values cannot be read here, because it is traced or is to stay on its device.
-/// Its place in the block is left unwritten, for the caller to fill through ATen.
+/// Its place in the block is left unwritten, for the caller to fill through ATen. The place is null if
+/// the block is empty.
 struct DeferredTensor {
-  int64_t first;  ///< Its place, in elements from the start of the block.
+  const std::byte* place;
   py::object tensor;
 };
 
@@ -24,7 +25,11 @@ class RowWriter {
 
   /// `block` has the writer's dtype, and must stay valid until flush().
   /// An `affine` is applied to every value, and its axis is one of the block's.
-  void aim(const Block& block, Affine affine = {});
+  void aim(const Block& block, Affine affine = {}) {
+    aim(block.empty() ? nullptr : block.data, block.strides, affine);
+  }
+  /// The same for a block given by its parts. `data` is null if it is empty.
+  void aim(std::byte* data, IntArrayRef strides, Affine affine = {});
   /// Says that the block is all of a new result, which is bound for `device`, so that tensors can
   /// be left on a device. If it `is_dense`, it is row-major and values can be read back from it.
   void set_result(c10::Device device, bool is_dense) {
@@ -70,7 +75,7 @@ class RowWriter {
   void flush();
 
   void defer(py::handle tensor, IntArrayRef at) {
-    deferred_.push_back({offset(at) / size_of(type_), hold(tensor)});
+    deferred_.push_back({is_aimed() ? address(at) : nullptr, hold(tensor)});
   }
   [[nodiscard]] const std::vector<DeferredTensor>& deferred() const { return deferred_; }
 
@@ -83,7 +88,8 @@ class RowWriter {
   /// Stores `count` consecutive 8-byte numbers, from `skipped` items past `at` in its sequence.
   void store_values(const void* values, ScalarType type, int64_t count, IntArrayRef at,
                     int64_t skipped);
-  void enqueue(const Block& block, IntArrayRef at);
+  /// Returns false if it has made the copy at once.
+  bool enqueue(const Block& block, IntArrayRef at);
 
   [[nodiscard]] int64_t offset(IntArrayRef at) const {
     int64_t bytes = 0;

@@ -79,6 +79,30 @@ Term read_values(py::handle given, const char* name, c10::function_ref<void(IntA
 
 }  // namespace
 
+void TransformArguments::prepare(DtypeSearch& dtype) const {
+  if (!normalises()) {
+    return;
+  }
+  if (dtype.is_given() && !c10::isFloatingType(dtype.type()) && !c10::isComplexType(dtype.type())) {
+    fail(PyExc_TypeError,
+         "expected a floating dtype for the result of scale, mean or std, but found ",
+         dtype_name(dtype.type()));
+  }
+  dtype.want_floats();
+}
+
+ScalarType stage_without_rounding(Survey& survey, c10::function_ref<void()> infer) {
+  infer();
+  const ScalarType result = survey.dtype.type();
+  survey.dtype = DtypeSearch(std::nullopt);
+  infer();
+  if (!survey.dtype.is_uniform()) {
+    survey.dtype = DtypeSearch(c10::isComplexType(survey.dtype.type()) ? ScalarType::ComplexDouble
+                                                                       : ScalarType::Double);
+  }
+  return result;
+}
+
 SampleTransform::SampleTransform(const TransformArguments& arguments, IntArrayRef shape)
     : arguments_(arguments) {
   rendering_.order = read_order(arguments.permute, std::ssize(shape) - 1);

@@ -17,7 +17,13 @@ struct TransformArguments {
   [[nodiscard]] bool normalises() const {
     return !scale.is_none() || !mean.is_none() || !deviation.is_none();
   }
+  /// Call it before the search has met a value. Normalised values need a floating dtype.
+  void prepare(DtypeSearch& dtype) const;
 };
+
+/// Gives the survey a dtype that holds the values as they are before ATen's arithmetic, and returns
+/// that of the result. `infer` takes the survey over all the data.
+ScalarType stage_without_rounding(Survey& survey, c10::function_ref<void()> infer);
 
 class SampleTransform {
  public:
@@ -31,6 +37,9 @@ class SampleTransform {
   /// has the right order, and no affine.
   [[nodiscard]] bool needs_aten() const { return needs_aten_; }
   [[nodiscard]] const Rendering& rendering() const { return rendering_; }
+
+  /// The axis of the batch along which `mean` or `std` varies, or -1.
+  [[nodiscard]] int64_t varying_axis() const { return rendering_.affine.axis; }
 
   /// Does the same to a plain batch with ATen's operators. With no `dtype`, it is inferred.
   [[nodiscard]] at::Tensor apply(const at::Tensor& batch, std::optional<ScalarType> dtype) const;

@@ -20,7 +20,7 @@ class Stacking {
         dtype_(dtype),
         normalises_(arguments.normalises()),
         survey_(Rules::Exact, dtype, locate_in_arrays),
-        outline_(outline_batch()),
+        outline_(outline_batch(arguments)),
         transform_(arguments, outline_.shape) {}
 
   /// Where the samples are, which is where the batch goes unless the caller says otherwise.
@@ -35,7 +35,7 @@ class Stacking {
       batch = assemble_dense(survey_, arrays_, outline_.shape, placement, transform_.rendering());
     }
     if (!batch.defined()) {
-      const std::optional<ScalarType> dtype = normalises_ ? stage_without_rounding() : dtype_;
+      const std::optional<ScalarType> dtype = normalises_ ? stage_without_rounding(survey_, [&] { infer_row(survey_, arrays_, outline_.shape); }) : dtype_;
       batch = transform_.apply(
           assemble_dense(survey_, arrays_, outline_.shape, Placement(placement.device())), dtype);
     }
@@ -70,30 +70,8 @@ class Stacking {
   }
 
  private:
-  /// Gives the survey a dtype that holds the values as they are before the arithmetic, and returns
-  /// that of the result.
-  ScalarType stage_without_rounding() {
-    infer_row(survey_, arrays_, outline_.shape);
-    const ScalarType result = survey_.dtype.type();
-    survey_.dtype = DtypeSearch(std::nullopt);
-    infer_row(survey_, arrays_, outline_.shape);
-    if (!survey_.dtype.is_uniform()) {
-      survey_.dtype =
-          DtypeSearch(c10::isComplexType(survey_.dtype.type()) ? ScalarType::ComplexDouble
-                                                               : ScalarType::Double);
-    }
-    return result;
-  }
-
-  Outline outline_batch() {
-    if (normalises_ && dtype_ && !c10::isFloatingType(*dtype_) && !c10::isComplexType(*dtype_)) {
-      fail(PyExc_TypeError,
-           "expected a floating dtype for the result of scale, mean or std, but found ",
-           dtype_name(*dtype_));
-    }
-    if (normalises_) {
-      survey_.dtype.want_floats();
-    }
+  Outline outline_batch(const TransformArguments& arguments) {
+    arguments.prepare(survey_.dtype);
     Outline outline = find_outline(survey_, arrays_);
     if (outline.shape.empty()) {
       fail(PyExc_TypeError,
@@ -120,8 +98,8 @@ void require_fits_out(const StackArguments& arguments, ScalarType type, c10::Dev
     fail(PyExc_TypeError, "expected dtype to be that of out, ", dtype_name(type), ", but found ",
          dtype_name(*arguments.dtype));
   }
-  const bool has_other_device = arguments.device && arguments.device->type() != device.type();
-  if (has_other_device || arguments.pin_memory) {
+  const bool has_other_device = arguments.place.device && arguments.place.device->type() != device.type();
+  if (has_other_device || arguments.place.pin_memory) {
     fail(PyExc_ValueError, "out says where the batch goes, so leave out ",
          has_other_device ? "device" : "pin_memory");
   }
@@ -143,7 +121,7 @@ void stack_into(py::handle arrays, const StackArguments& arguments) {
   stacking.require_shape_of_out(view ? view->shape : shape_of(tensor));
   if (!view || !view->on_host() || !stacking.write(*view, tensor)) {
     copy_into(out, wrap_tensor(stacking.build(
-                       Placement(device, Placement::Memory::Reused, arguments.non_blocking))));
+                       Placement(device, Placement::Memory::Reused, arguments.place.non_blocking))));
   }
 }
 
@@ -155,9 +133,7 @@ py::object stack(py::handle arrays, const StackArguments& arguments) {
     return hold(arguments.out);
   }
   Stacking stacking(arrays, arguments.transform, arguments.dtype);
-  const auto memory = arguments.pin_memory ? Placement::Memory::Pinned : Placement::Memory::Reused;
-  return wrap_tensor(stacking.build(
-      Placement(arguments.device.value_or(stacking.home()), memory, arguments.non_blocking)));
+  return wrap_tensor(stacking.build(arguments.place.from(stacking.home())));
 }
 
 }  // namespace tde

@@ -10,9 +10,7 @@ struct StackArguments {
   std::optional<ScalarType> dtype;
   TransformArguments transform;
   py::handle out;  ///< May be None.
-  std::optional<c10::Device> device;
-  bool pin_memory = false;
-  bool non_blocking = false;
+  Place place;
 };
 
 /// Knows nothing of torch-function modes: a default device must already be in `arguments`.

@@ -11,6 +11,9 @@ bool DtypeSearch::widen(ScalarType type) {
   if (wants_floats_ && c10::isIntegralType(type, /*includeBool=*/true)) {
     type = inferred_type(Kind::Float);
   }
+  if (float_type_ && c10::isFloatingType(type)) {
+    type = *float_type_;
+  }
   is_mixed_ |= has_met_;
   const ScalarType wider = std::exchange(has_met_, true) ? promote(type_, type) : type;
   if (wider != type_ && !open_) {
@@ -23,7 +26,7 @@ bool DtypeSearch::note_empty(Rules rules) {
   if (rules != Rules::Exact) {
     return note(Kind::Float);
   }
-  const ScalarType type = inferred_type(Kind::Float);
+  const ScalarType type = float_type_.value_or(inferred_type(Kind::Float));
   return !given_ && !has_met_ && std::exchange(type_, type) != type;
 }
 
@@ -43,6 +46,13 @@ Readings::Entry& Readings::recall(py::handle object, const Traits& traits) {
 
 void Readings::remember(py::handle object, Interpretation source) {
   entries_[object.ptr()] = {hold(object), std::make_unique<Interpretation>(std::move(source))};
+}
+
+bool is_free_to_read_again(const Traits& traits, const ArrayView& view) {
+  const Provenance from = view.provenance;
+  return traits.agrees && !view.column && view.on_host() &&
+         (traits.is_sequence || !traits.type_offers(Offer::ArrowStream)) &&
+         from != Provenance::Uncertain && from != Provenance::Copied && from != Provenance::Private;
 }
 
 bool Readings::any_stored() const {

@@ -4,6 +4,7 @@
 
 #include <unordered_map>
 
+#include "assemble/fill_value.h"
 #include "assemble/interpret.h"
 #include "assemble/scalars.h"
 
@@ -21,8 +22,12 @@ class DtypeSearch {
   /// From now on, bools and integers count as the default float.
   void want_floats() { wants_floats_ = true; }
 
+  /// From now on, every real floating type counts as `type`, if there is one.
+  void use_for_floats(std::optional<ScalarType> type) { float_type_ = type; }
+
   [[nodiscard]] ScalarType type() const { return type_; }
   [[nodiscard]] bool is_given() const { return given_; }
+  [[nodiscard]] bool has_met() const { return has_met_; }
   /// Whether type() may still widen.
   [[nodiscard]] bool is_open() const { return open_; }
   /// The kinds of Python number that are known not to widen type().
@@ -54,6 +59,7 @@ class DtypeSearch {
   bool has_met_ = false;
   bool is_mixed_ = false;
   bool wants_floats_ = false;
+  std::optional<ScalarType> float_type_;
 };
 
 /// The objects that were read through a protocol. Reading may be slow, or possible only once, so no
@@ -88,6 +94,10 @@ class Readings {
   std::unordered_map<PyObject*, Entry> entries_;
 };
 
+/// Whether asking for the view a second time would cost less than remembering it: it shows the
+/// object's own memory, and did not come from a stream that can be read only once.
+bool is_free_to_read_again(const Traits& traits, const ArrayView& view);
+
 struct Survey {
   /// `locate` must outlive the survey. With no `dtype`, it is inferred.
   Survey(Rules rules, std::optional<ScalarType> dtype, Locator locate)
@@ -101,6 +111,12 @@ struct Survey {
   bool takes_tensor_as_number = rules == Rules::Items;
   /// Whether tensors that autograd follows are left to ATen, so that the result has their history.
   bool keeps_history = false;
+  /// Whether the root of each walk is itself an item of a sequence, as a row of a ragged batch is.
+  bool root_is_item = false;
+  /// If set, None and masked entries are nulls. They take this value, or are errors if it has none.
+  const FillValue* nulls = nullptr;
+  /// Ends the message about an item of the wrong length, with what to do about it.
+  const char* advice_if_ragged = "; pad() and pack() take rows of different lengths";
   /// If set, it is called with every host array that a walk visits.
   std::function<void(const ArrayView&)> on_array;
   /// Whether Python code gave items or numbers, which it may compute from any memory.

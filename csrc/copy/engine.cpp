@@ -48,6 +48,23 @@ void copy(IntArrayRef shape, const Target& to, const Input& from, Runner runner)
            [&](int64_t first, int64_t last) { plan.run(to.data, from.data, first, last); });
 }
 
+void fill(IntArrayRef shape, const Target& to, const std::byte* value, Runner runner) {
+  const Dims nowhere(shape.size());
+  copy(shape, to, {value, nowhere, {to.type}}, runner);
+}
+
+bool Batch::add_unless_short(IntArrayRef shape, const Target& to, const Input& from) {
+  constexpr int64_t kLongestShortRun = 2048;
+  if (const int64_t count = run_length(shape, to, from); count >= 0 && count <= kLongestShortRun) {
+    if (count > 0) {
+      Conversion(from.element, to.type, to.through_double)(to.data, from.data, count);
+    }
+    return false;
+  }
+  add(shape, to, from);
+  return true;
+}
+
 void Batch::add(IntArrayRef shape, const Target& to, const Input& from) {
   if (is_empty(shape)) {
     return;

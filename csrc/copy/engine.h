@@ -14,11 +14,17 @@ namespace tde::copy {
 
 void copy(IntArrayRef shape, const Target& to, const Input& from, Runner runner);
 
+/// Writes the element at `value`, which has the target's type, to all of the target.
+void fill(IntArrayRef shape, const Target& to, const std::byte* value, Runner runner);
+
 /// Gathers small copies, so that threads can share them and equal layouts are planned once.
 /// Sources and targets must stay valid until run().
 class Batch {
  public:
   void add(IntArrayRef shape, const Target& to, const Input& from);
+  /// As add(), for a copy whose neighbours are likely to have other shapes. If it is one short run
+  /// of memory, which takes less time than a plan does, it is made at once, and false is returned.
+  bool add_unless_short(IntArrayRef shape, const Target& to, const Input& from);
   /// Adds a copy that differs from the last one added only in its addresses.
   void add_like_last(std::byte* to, const std::byte* from) {
     const int64_t earlier = jobs_.empty() ? 0 : jobs_.back().end_tile;

@@ -41,6 +41,20 @@ int64_t lay_out_row(const Column& column, Dims& shape, Dims& strides) {
 
 }  // namespace
 
+int64_t Column::run_of(size_t index, int64_t row) const {
+  const Column& ends = children[1];
+  int64_t run = 0;
+  for (int64_t after = ends.chunks[index].length; run < after;) {
+    const int64_t middle = run + (after - run) / 2;
+    if (ends.integer(ends.chunks[index], middle) <= chunks[index].first + row) {
+      run = middle + 1;
+    } else {
+      after = middle;
+    }
+  }
+  return run;
+}
+
 int64_t Column::rows() const {
   int64_t total = 0;
   for (const Chunk& chunk : chunks) {

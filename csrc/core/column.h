@@ -95,6 +95,8 @@ struct Column {
         return load<int64_t>(at);
     }
   }
+  /// For Runs: the run that a row of chunk `index` belongs to.
+  [[nodiscard]] int64_t run_of(size_t index, int64_t row) const;
   [[nodiscard]] int64_t rows() const;
   /// Among the rows [first, first + count) of a chunk, at this level only.
   [[nodiscard]] int64_t count_nulls(const Chunk& chunk, int64_t first, int64_t count) const;

@@ -48,7 +48,7 @@ const char* obstacle_to_sharing(const Candidate& source, const Request& request)
   if (!request.strides.empty() && !lies_as(*source.block, request.strides)) {
     return "it is not dense in that dim_order";
   }
-  return request.pin_memory ? "pinned memory was asked for" : nullptr;
+  return request.memory == Placement::Memory::Pinned ? "pinned memory was asked for" : nullptr;
 }
 
 /// Whether copying the whole span on the first write would take far more than the values do.

@@ -18,7 +18,8 @@ struct Request {
   std::optional<ScalarType> dtype{};
   std::optional<c10::Device> device{};
   CopyMode copy = CopyMode::IfNeeded;
-  bool pin_memory = false;
+  Placement::Memory memory = Placement::Memory::Heap;
+  bool non_blocking = false;
   /// Whether to share read-only memory as torch does, with no protection against a write.
   bool shares_read_only = false;
   Dims strides{};  ///< In elements, and dense.
@@ -27,10 +28,17 @@ struct Request {
 
   /// Where a copy goes, for a source on `home`.
   [[nodiscard]] Placement placement(c10::Device home) const {
-    return Placement(device.value_or(home),
-                     pin_memory ? Placement::Memory::Pinned : Placement::Memory::Heap);
+    return Placement(device.value_or(home), memory, non_blocking);
   }
 };
+
+/// What a batch call asks for an array that it shares if it can.
+inline Request request_at(const Place& place, ScalarType type) {
+  return {.dtype = type,
+          .device = place.device,
+          .memory = place.memory(),
+          .non_blocking = place.non_blocking};
+}
 
 /// What the decision needs to know of a source, be it foreign memory, a tensor or a list.
 struct Candidate {

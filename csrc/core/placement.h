@@ -62,11 +62,12 @@ struct Place {
   bool pin_memory = false;
   bool non_blocking = false;
 
+  [[nodiscard]] Placement::Memory memory() const {
+    return pin_memory ? Placement::Memory::Pinned : Placement::Memory::Reused;
+  }
   /// For a result whose source is on `home`, where it stays unless the caller has said otherwise.
   [[nodiscard]] Placement from(c10::Device home) const {
-    return Placement(device.value_or(home),
-                     pin_memory ? Placement::Memory::Pinned : Placement::Memory::Reused,
-                     non_blocking);
+    return Placement(device.value_or(home), memory(), non_blocking);
   }
 };
 

@@ -7,22 +7,6 @@ namespace {
 
 constexpr int64_t kBandBytes = int64_t{32} << 10;
 
-/// Whether the block is one short run of memory on both sides, which needs no plan and would gain
-/// nothing from a batch.
-bool is_short_run(const Block& block, const Target& to) {
-  constexpr int64_t kLongestShortRun = 512;
-  const int64_t from_size = size_of(block.element.type);
-  const int64_t to_size = size_of(to.type);
-  int64_t count = 1;
-  for (size_t d = block.shape.size(); d-- > 0; count *= block.shape[d]) {
-    if (block.shape[d] > 1 &&
-        (block.strides[d] != count * from_size || to.strides[d] != count * to_size)) {
-      return false;
-    }
-  }
-  return count <= kLongestShortRun && block.element.encoding != Encoding::Bits;
-}
-
 void transfer_parts(const Parts& parts, const Target& to) {
   // Into a row-major target, a table's columns take turns on a band of rows that stays in cache.
   const bool in_bands = parts.is_table() && std::abs(to.strides[0]) > std::abs(to.strides[1]);
@@ -43,11 +27,7 @@ void transfer_parts(const Parts& parts, const Target& to) {
         if (parts.is_table() && to.affine.axis == 1) {  // A block of one column has no such axis.
           place.affine = to.affine.part({0, column}, /*kept=*/block.ndim() == 2 ? 2 : 0);
         }
-        if (is_short_run(block, place)) {
-          copy::copy(block.shape, place, block.input(), without_gil);
-          continue;
-        }
-        batch.add(block.shape, place, block.input());
+        batch.add_unless_short(block.shape, place, block.input());
         if (batch.full()) {
           batch.run(without_gil);
         }

@@ -6,6 +6,7 @@
 
 #include "assemble/copy_into.h"
 #include "assemble/drop_in.h"
+#include "assemble/ragged.h"
 #include "assemble/stack.h"
 #include "python/bindings.h"
 #include "runtime/modes.h"
@@ -34,7 +35,8 @@ c10::FunctionSchema parse_schema(const char* text) {
   return result;
 }
 
-/// Runs `body` on the operator's arguments with the GIL held, and pushes its result.
+/// Runs `body` on the operator's arguments with the GIL held, and pushes its result, or each of a tuple
+/// of results.
 void run_boxed(const c10::OperatorHandle& op, Stack& stack,
                c10::function_ref<c10::IValue(c10::ArrayRef<c10::IValue>)> body) {
   const py::gil_scoped_acquire gil;
@@ -45,7 +47,9 @@ void run_boxed(const c10::OperatorHandle& op, Stack& stack,
     return py::none();
   });
   torch::jit::drop(stack, count);
-  if (!op.schema().returns().empty()) {
+  if (result.isTuple()) {
+    std::ranges::copy(result.toTupleRef().elements(), std::back_inserter(stack));
+  } else if (!op.schema().returns().empty()) {
     stack.push_back(std::move(result));
   }
 }
@@ -86,19 +90,52 @@ void copy_into_kernel(const c10::OperatorHandle& op, Stack* stack) {
   });
 }
 
+/// The last three arguments of a batch call.
+Place place_of(c10::ArrayRef<c10::IValue> values) {
+  const c10::ArrayRef<c10::IValue> last = values.slice(values.size() - 3);
+  return {last[0].toOptional<c10::Device>(), last[1].toBool(), last[2].toBool()};
+}
+
+template <size_t Count>
+std::array<py::object, Count> objects_of(c10::ArrayRef<c10::IValue> values, size_t first) {
+  std::array<py::object, Count> objects;
+  std::ranges::transform(values.slice(first, Count), objects.begin(), object_of);
+  return objects;
+}
+
 void stack_kernel(const c10::OperatorHandle& op, Stack* operands) {
   run_boxed(op, *operands, [](c10::ArrayRef<c10::IValue> values) {
-    std::array<py::object, 5> objects;
-    std::ranges::transform(values.slice(2, objects.size()), objects.begin(), object_of);
-    const auto& [permute, scale, mean, deviation, out] = objects;
+    const auto [permute, scale, mean, deviation, out] = objects_of<5>(values, 2);
+    Place place = place_of(values);
     // A default device arrives as if the caller had given it, and must not overrule `out`.
-    const auto device = out.is_none() ? values[7].toOptional<c10::Device>() : std::nullopt;
+    place.device = out.is_none() ? place.device : std::nullopt;
     return unpack_tensor(stack(object_of(values[0]), {values[1].toOptional<ScalarType>(),
-                                                      {permute, scale, mean, deviation},
-                                                      out,
-                                                      device,
-                                                      values[8].toBool(),
-                                                      values[9].toBool()}));
+                                                      {permute, scale, mean, deviation}, out, place}));
+  });
+}
+
+void pad_kernel(const c10::OperatorHandle& op, Stack* operands) {
+  run_boxed(op, *operands, [&](c10::ArrayRef<c10::IValue> values) {
+    const auto or_else = [](const py::object& given, int otherwise) {
+      return given.is_none() ? py::object(py::int_(otherwise)) : given;
+    };
+    const auto [rows, dim, value] = objects_of<3>(values, 0);
+    const auto [length, multiple_of] = objects_of<2>(values, 4);
+    const auto [permute, scale, mean, deviation] = objects_of<4>(values, 9);
+    const bool with_mask = op.schema().returns().size() == 2;
+    auto [batch, mask] = pad(rows, {or_else(dim, 0), or_else(value, 0), values[3].toStringRef(), length,
+                                    or_else(multiple_of, 1), values[6].toBool(), with_mask,
+                                    object_of(values[7]), values[8].toOptional<ScalarType>(),
+                                    {permute, scale, mean, deviation}, place_of(values)});
+    return with_mask ? c10::IValue(std::tuple(batch, mask)) : c10::IValue(batch);
+  });
+}
+
+void pack_kernel(const c10::OperatorHandle& op, Stack* operands) {
+  run_boxed(op, *operands, [](c10::ArrayRef<c10::IValue> values) {
+    auto [joined, offsets] = pack(object_of(values[0]), values[1].toOptional<ScalarType>(),
+                                  object_of(values[2]), place_of(values));
+    return c10::IValue(std::tuple(joined, offsets));
   });
 }
 
@@ -150,6 +187,16 @@ void register_operators() {
       "stack(Any arrays, *, ScalarType? dtype=None, Any? permute=None, Any? scale=None, "
       "Any? mean=None, Any? std=None, Tensor? out=None, Device? device=None, "
       "bool pin_memory=False, bool non_blocking=False) -> Tensor");
+  const std::string pad_arguments =
+      "(Any rows, *, Any? dim=None, Any? value=None, str side='right', Any? length=None, "
+      "Any? multiple_of=None, bool truncate=False, Any? nulls=None, ScalarType? dtype=None, "
+      "Any? permute=None, Any? scale=None, Any? mean=None, Any? std=None, Device? device=None, "
+      "bool pin_memory=False, bool non_blocking=False)";
+  define<pad_kernel>(library, ("pad" + pad_arguments + " -> Tensor").c_str());
+  define<pad_kernel>(library, ("pad_with_mask" + pad_arguments + " -> (Tensor, Tensor)").c_str());
+  define<pack_kernel>(library,
+                      "pack(Any rows, *, ScalarType? dtype=None, Any? nulls=None, Device? device=None, "
+                      "bool pin_memory=False, bool non_blocking=False) -> (Tensor values, Tensor offsets)");
   define<copy_into_kernel>(library, "copy_into(Any dst, Any src) -> ()");
   define<is_device_type_kernel>(library, "is_device_type(Tensor tensor, str name) -> bool");
 }

@@ -2,8 +2,6 @@
 
 #include <c10/core/CPUAllocator.h>
 
-#include <numeric>
-
 #include "copy/engine.h"
 #include "core/array_view.h"
 #include "core/placement.h"
@@ -31,14 +29,7 @@ void for_each_stretch(const Column& column, size_t index, int64_t first, int64_t
     const auto end_of = [&](int64_t run) {
       return ends.integer(ends.chunks[index], run) - chunk.first;
     };
-    int64_t run = 0;
-    for (int64_t after = ends.chunks[index].length;
-         run < after;) {  // Finds the run of row `first`.
-      const int64_t middle = std::midpoint(run, after);
-      std::tie(run, after) =
-          end_of(middle) <= first ? std::pair(middle + 1, after) : std::pair(run, middle);
-    }
-    for (; first < end; first = end_of(run++)) {
+    for (int64_t run = column.run_of(index, first); first < end; first = end_of(run++)) {
       visit(run, 1, std::min(end, end_of(run)) - first);
     }
   } else {

@@ -77,7 +77,7 @@ constexpr std::array kLibraries{
             .stream_holds_buffers = true,
             .read = read_pyarrow_table},
     Library{.package = "pyarrow", .binary = "/libarrow", .immutable = true},
-    Library{.package = "scipy.sparse", .read = refuse_sparse},
+    Library{.package = "scipy.sparse", .read = refuse_sparse, .is_sparse = true},
     // xarray's Arrow stream is a table of its coordinates and values, and its items are more
     // arrays.
     Library{.package = "xarray", .skipped = kArrow, .yields = Yields::NoRows},

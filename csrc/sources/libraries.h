@@ -37,6 +37,8 @@ struct Library {
   const char* by_position = nullptr;
   /// Its arrays are ndarrays with a mask, for which numpy.ma's functions work.
   bool has_mask = false;
+  /// Its arrays are SciPy's sparse matrices.
+  bool is_sparse = false;
 
   [[nodiscard]] bool skips(Offer offer) const { return (skipped & offer_bit(offer)) != 0; }
 };

@@ -1,0 +1,350 @@
+#include "assemble/object_rows.h"
+
+#include <c10/util/accumulate.h>
+
+#include "assemble/position.h"
+#include "assemble/walk.h"
+#include "core/to_tensor.h"
+#include "runtime/modes.h"
+#include "runtime/native_stack.h"
+#include "runtime/torch_python.h"
+#include "sources/libraries.h"
+#include "sources/numpy.h"
+
+namespace tde {
+namespace {
+
+py::tuple shape_tuple(IntArrayRef shape) {
+  py::tuple tuple(shape.size());
+  for (size_t d = 0; d < shape.size(); ++d) {
+    tuple[d] = shape[d];
+  }
+  return tuple;
+}
+
+}  // namespace
+
+ObjectRows::ObjectRows(py::handle rows, std::optional<ScalarType> dtype, const FillValue& nulls,
+                       const TransformArguments& transform)
+    : rows_(hold(rows)), survey_(Rules::Exact, dtype, locate_) {
+  survey_.keeps_history = true;
+  survey_.root_is_item = true;
+  survey_.nulls = &nulls;
+  survey_.advice_if_ragged = "; rows may differ only along the axes in pad()'s dim";
+  transform.prepare(survey_.dtype);
+  if (py::object items = items_of(rows, classify(rows))) {
+    rows_ = std::move(items);
+  }
+}
+
+py::object ObjectRows::items_of(py::handle object, const Traits& traits) {
+  if (traits.kind == Kind::ListOrTuple) {
+    return hold(object);
+  }
+  if (ArrayView view; traits.kind == Kind::NdArray ? view_ndarray(object, view)
+                                                   : traits.kind != Kind::Other || object.is_none()) {
+    return {};
+  }
+  Interpretation& source = *survey_.readings.recall(object, traits).source;
+  if (source.items.is(object)) {  // It may compute its items, so it is asked for them only once.
+    source.items = steal_or_throw(PySequence_Tuple(object.ptr()));
+  }
+  return source.items && classify(source.items).kind == Kind::ListOrTuple ? source.items
+                                                                          : py::object();
+}
+
+ObjectRows::Depth ObjectRows::depth_of(py::handle object, int64_t levels_above) {
+  if (levels_above > kMaxDims) {
+    refuse_depth(locate_({}));
+  }
+  require_stack();
+  const py::object items = items_of(object, classify(object));
+  if (!items) {
+    const DtypeSearch before = survey_.dtype;
+    const Dims shape = find_outline(survey_, object).shape;
+    survey_.dtype = before;
+    return {std::ssize(shape), !object.is_none() && shape != Dims{0}};
+  }
+  Depth deepest;
+  for (int64_t i = 0; i < PySequence_Fast_GET_SIZE(items.ptr()) && !deepest.is_known; ++i) {
+    index_.push_back(i);
+    const Depth each = depth_of(hold(PySequence_Fast_GET_ITEM(items.ptr(), i)), levels_above + 1);
+    index_.pop_back();
+    deepest = each.is_known ? each : Depth{std::max(deepest.axes, each.axes)};
+    check_signals();
+  }
+  return {deepest.axes + 1, deepest.is_known};
+}
+
+int64_t ObjectRows::find_ndim(int64_t least) {
+  const Depth depth = depth_of(rows_, 0);
+  if (depth.axes == 0) {
+    fail(PyExc_TypeError, "expected rows to be a sequence, an array or a list column, but found ",
+         type_name(rows_));
+  }
+  if (depth.axes > kMaxDims) {
+    refuse_depth(locate_({}));
+  }
+  return depth.is_known ? depth.axes : std::max(depth.axes, least);
+}
+
+void ObjectRows::measure(Extents& extents) {
+  extents_ = &extents;
+  measure_node(rows_, 0);
+  if (!survey_.dtype.has_met() && type_of_empty_array_) {
+    survey_.dtype.note(*type_of_empty_array_);
+  }
+  survey_.dtype.note_empty(Rules::Exact);
+}
+
+void ObjectRows::measure_node(py::handle object, int64_t axis) {
+  extents_->tick();
+  if (object.is_none()) {
+    if (!survey_.nulls->is_given()) {
+      refuse_null(locate_({}));
+    }
+    return add_node({}, 0);
+  }
+  const Traits traits = classify(object);
+  const py::object items = items_of(object, traits);
+  if (!items) {
+    return measure_array(object, traits, axis);
+  }
+  const int64_t length = PySequence_Fast_GET_SIZE(items.ptr());
+  if (length == 0 && axis > 0) {
+    return add_node({}, 0);
+  }
+  const int64_t kept = extents_->note(axis, length, locate_);
+  if (axis == extents_->last_ragged()) {
+    // Its first item shows the other axes, unless that is a null. The walk checks all the rest.
+    const Outline outline = find_outline(survey_, items);
+    for (int64_t d = 1; d < std::min(std::ssize(outline.shape), extents_->ndim() - axis); ++d) {
+      extents_->note(axis + d, outline.shape[d], locate_);
+    }
+    home_ = home_ ? home_ : outline.device;
+    return add_node(kept == length ? items : steal_or_throw(PySequence_GetSlice(items.ptr(), 0, kept)),
+                    kept);
+  }
+  require_stack();
+  extents_->note_split(axis);
+  add_node({}, kept);
+  if (axis == 0) {
+    pieces_.reserve(kept + 1);
+    lengths_.reserve(kept + 1);
+  }
+  index_.push_back(0);
+  for (int64_t i = 0; i < kept; ++i) {
+    index_.back() = i;
+    measure_node(hold(PySequence_Fast_GET_ITEM(items.ptr(), i)), axis + 1);
+    if (PySequence_Fast_GET_SIZE(items.ptr()) != length) {
+      index_.pop_back();
+      fail(PyExc_RuntimeError, "the list at ", locate_({}),
+           " changed size while it was being converted");
+    }
+  }
+  index_.pop_back();
+}
+
+void ObjectRows::measure_array(py::handle object, const Traits& traits, int64_t axis) {
+  const DtypeSearch before = survey_.dtype;
+  Outline outline = find_outline(survey_, object);
+  Dims& shape = outline.shape;
+  home_ = home_ ? home_ : outline.device;
+  if (axis > 0 && is_empty(shape)) {
+    type_of_empty_array_ = type_of_empty_array_.value_or(survey_.dtype.type());
+    survey_.dtype = before;
+    if (shape.size() == 1) {
+      return add_node({}, 0);
+    }
+  }
+  if (std::ssize(shape) != extents_->ndim() - axis) {
+    fail(PyExc_ValueError, "expected an array or a sequence of ", extents_->ndim() - axis,
+         " axes at ", locate_({}), ", but found ",
+         shape.empty() ? c10::str("a single ", type_name(object)) : "shape " + tuple_text(shape));
+  }
+  bool is_cut = false;
+  for (int64_t d = 0; d < std::ssize(shape); ++d) {
+    const int64_t kept = extents_->note(axis + d, shape[d], locate_);
+    is_cut |= std::exchange(shape[d], kept) != kept;
+  }
+  add_node(is_cut ? crop(object, traits, shape) : hold(object), shape[0]);
+  for (int64_t d = 1; d < std::ssize(shape); ++d) {
+    if (extents_->is_ragged(axis + d)) {
+      lengths_.push_back(shape[d]);
+    }
+  }
+  // What was read of a small row would take more memory than its values do.
+  constexpr int64_t kFewestRemembered = 4096;
+  if (traits.kind == Kind::Other && !is_cut && c10::multiply_integers(shape) < kFewestRemembered) {
+    const std::optional<ArrayView>& view = survey_.readings.recall(object, traits).source->view;
+    if (view && is_free_to_read_again(traits, *view)) {
+      survey_.readings.forget(object);
+    }
+  }
+}
+
+py::object ObjectRows::crop(py::handle array, const Traits& traits, IntArrayRef shape) {
+  const py::tuple slices(shape.size());
+  for (size_t d = 0; d < shape.size(); ++d) {
+    slices[d] = py::slice(0, shape[d], 1);
+  }
+  if (traits.kind == Kind::Range || traits.kind == Kind::Bytes) {
+    return array[slices[0]];
+  }
+  if (traits.kind == Kind::NdArray || traits.kind == Kind::Tensor) {
+    return array[slices];
+  }
+  Interpretation source = std::move(*survey_.readings.recall(array, traits).source);
+  survey_.readings.forget(array);
+  if (!source.view) {
+    return source.items[slices];
+  }
+  const HiddenFromModes hidden;
+  at::Tensor tensor = layout_obstacle(*source.view) == nullptr
+                          ? share(std::move(*source.view))
+                          : to_tensor(std::move(*source.view), {});
+  for (int64_t d = 0; d < std::ssize(shape); ++d) {
+    tensor = tensor.narrow(d, 0, shape[d]);
+  }
+  return wrap_tensor(std::move(tensor));
+}
+
+c10::Device ObjectRows::home() const {
+  return home_.value_or(default_tensor_device());
+}
+
+template <class Visitor>
+void ObjectRows::for_each_piece(const Canvas* canvas, Visitor visit) {
+  const Dims whole = extents_->shape();
+  Dims shape;
+  auto piece = pieces_.cbegin();
+  auto length = lengths_.cbegin();
+  const auto visit_node = [&](const auto& self, int64_t axis, std::byte* cell) -> void {
+    const py::handle object = *piece++;
+    const int64_t count = *length++;
+    if (object) {
+      shape.resize(whole.size() - axis);
+      shape[0] = count;
+      for (int64_t d = 1; d < std::ssize(shape); ++d) {
+        shape[d] = extents_->is_ragged(axis + d) ? *length++ : whole[axis + d];
+      }
+      return visit(object, axis, IntArrayRef(shape), cell);
+    }
+    cell = canvas != nullptr ? canvas->frame(cell, axis, count) : nullptr;
+    const int64_t stride = canvas != nullptr ? canvas->block().strides[axis] : 0;
+    index_.push_back(0);
+    for (int64_t i = 0; i < count; ++i) {
+      index_.back() = i;
+      self(self, axis + 1, cell + i * stride);
+    }
+    index_.pop_back();
+  };
+  visit_node(visit_node, 0, canvas != nullptr ? canvas->block().data : nullptr);
+}
+
+void ObjectRows::walk_piece(py::handle piece, IntArrayRef shape, RowWriter*& writer) {
+  constexpr uint64_t kPiecesBetweenSignals = 1024;
+  if (++pieces_walked_ % kPiecesBetweenSignals == 0) {
+    if (writer != nullptr) {
+      writer->flush();
+    }
+    check_signals();
+  }
+  if (is_empty(shape)) {
+    return;
+  }
+  if (writer == nullptr) {
+    infer_row(survey_, piece, shape);
+  } else if (!write_row(survey_, piece, shape, *writer)) {
+    writer = nullptr;
+  }
+}
+
+void ObjectRows::infer() {
+  for_each_piece(nullptr, [&](py::handle piece, int64_t, IntArrayRef shape, std::byte*) {
+    RowWriter* none = nullptr;
+    walk_piece(piece, shape, none);
+  });
+}
+
+ScalarType ObjectRows::stage() {
+  return stage_without_rounding(survey_, [&] { infer(); });
+}
+
+at::Tensor ObjectRows::pad(const Padding& padding, const Rendering& rendering,
+                           const Placement& placement) {
+  DtypeSearch& dtype = survey_.dtype;
+  const auto pass = [&](RowWriter* writer, const Block& result) {
+    if (writer == nullptr || (dtype.is_open() && !padding.value.fits(dtype.type()))) {
+      infer();  // A later row may yet widen the dtype.
+      std::ignore = padding.value.as(dtype.type(), locate_);
+      return false;
+    }
+    const Canvas canvas(rendering.as_data(result), padding.value.as(dtype.type(), locate_),
+                        padding.is_left, without_gil);
+    const IntArrayRef strides = canvas.block().strides;
+    for_each_piece(&canvas, [&](py::handle piece, int64_t axis, IntArrayRef shape, std::byte* cell) {
+      if (writer != nullptr && !writer->deferred().empty()) {
+        return;  // ATen will have to make the whole.
+      }
+      if (writer != nullptr) {
+        std::byte* const start = canvas.frame(cell, axis, shape);
+        writer->aim(is_empty(shape) ? nullptr : start, strides.slice(axis),
+                    rendering.affine.part(index_));
+      }
+      walk_piece(piece, shape, writer);
+    });
+    return writer != nullptr;
+  };
+  return fill_result(survey_, rendering.result_shape(extents_->shape()), placement,
+                     Layout::Scattered, bool(rendering.affine), pass);
+}
+
+void ObjectRows::mark(const Block& mask, bool pads_left) {
+  const Canvas canvas(mask, {}, pads_left, without_gil);
+  for_each_piece(&canvas, [&](py::handle, int64_t axis, IntArrayRef shape, std::byte* cell) {
+    Dims marked(shape);
+    for (int64_t d = 0; d < std::ssize(shape); ++d) {
+      marked[d] = extents_->is_in_mask(axis + d) ? shape[d] : 1;
+    }
+    mark_true(canvas.frame(cell, axis, marked), marked, IntArrayRef(canvas.block().strides).slice(axis));
+  });
+}
+
+at::Tensor ObjectRows::pad_with_aten(const Padding& padding, const at::Tensor& mask, const Place& place) {
+  static Imported scatter("torch_dlpack_ext._transform", "scatter");
+  int64_t count = 0;
+  for_each_piece(nullptr, [&](py::handle, int64_t, IntArrayRef shape, std::byte*) {
+    count += c10::multiply_integers(shape);
+  });
+  const at::Tensor values = join(count, place);
+  std::ignore = padding.value.as(values.scalar_type(), locate_);
+  return unpack_tensor(scatter.get()(wrap_tensor(values), wrap_tensor(mask),
+                                     shape_tuple(extents_->shape()), padding.value.number()));
+}
+
+at::Tensor ObjectRows::join(IntArrayRef shape, const Place& place) {
+  const auto pass = [&](RowWriter* writer, const Block& result) {
+    std::byte* next = result.data;
+    for_each_piece(nullptr, [&](py::handle piece, int64_t, IntArrayRef own, std::byte*) {
+      if (writer != nullptr && !is_empty(own)) {
+        const int64_t size = size_of(result.element.type);
+        writer->aim(next, row_major_strides(own, size));
+        next += c10::multiply_integers(own) * size;
+      }
+      walk_piece(piece, own, writer);
+    });
+    return writer != nullptr;
+  };
+  return fill_result(survey_, shape, place.from(home()), Layout::Joined, /*normalises=*/false, pass);
+}
+
+void ObjectRows::write_offsets(int64_t* offsets) const {
+  const bool is_one_array = bool(pieces_.front());
+  offsets[0] = 0;
+  for (int64_t row = 0; row < lengths_.front(); ++row) {
+    offsets[row + 1] = offsets[row] + lengths_[is_one_array ? 1 : 1 + row];
+  }
+}
+
+}  // namespace tde

@@ -1,0 +1,186 @@
+#include "assemble/tree.h"
+
+#include "assemble/branch.h"
+#include "assemble/column_result.h"
+#include "assemble/dense.h"
+#include "assemble/table.h"
+#include "assemble/walk.h"
+#include "runtime/torch_python.h"
+#include "sources/libraries.h"
+#include "sources/numpy.h"
+
+namespace tde {
+namespace {
+
+/// What the first item that is not a null says a list is.
+enum class Content : uint8_t { Nothing, Numbers, Containers, Objects };
+
+bool is_array_or_number(py::handle object, const Traits& traits) {
+  switch (traits.kind) {
+    case Kind::String:
+    case Kind::Bytes:
+    case Kind::Storage:
+    case Kind::Symbolic:
+      return false;
+    case Kind::NumPyScalar:
+      return traits.scalar_type != ScalarType::Undefined || is_long_double(object);
+    case Kind::Other: {
+      const auto is_offered = [&](Offer offer) { return offers(object, traits, offer); };
+      return !PyType_Check(object.ptr()) &&
+             (traits.offers != 0 || PyObject_CheckBuffer(object.ptr()) != 0 ||
+              PyCapsule_IsValid(object.ptr(), "dltensor") != 0 ||
+              PyCapsule_IsValid(object.ptr(), "dltensor_versioned") != 0 ||
+              std::ranges::any_of(std::array{Offer::DLPack, Offer::CudaArrayInterface,
+                                             Offer::ArrayInterface, Offer::ArrayMethod},
+                                  is_offered));
+    }
+    default:
+      return true;
+  }
+}
+
+/// Tuples are containers as the items of the outermost list, and rows inside any other.
+Content content_of(py::handle list, int64_t depth = 0) {
+  require_stack();
+  for (int64_t i = 0; i < PySequence_Fast_GET_SIZE(list.ptr()); ++i) {
+    const py::object item = hold(PySequence_Fast_GET_ITEM(list.ptr(), i));
+    const Traits traits = classify(item);
+    Content content = Content::Nothing;
+    if (PyList_Check(item.ptr()) || (depth > 0 && PyTuple_CheckExact(item.ptr()))) {
+      content = depth > kMaxDims ? Content::Numbers : content_of(item, depth + 1);
+    } else if (traits.is_table || traits.library->is_sparse || Branch::of(item, traits)) {
+      content = Content::Containers;
+    } else if (!item.is_none()) {
+      content = is_array_or_number(item, traits) ? Content::Numbers : Content::Objects;
+    }
+    if (content != Content::Nothing) {
+      return content;
+    }
+    check_signals();
+  }
+  return Content::Nothing;
+}
+
+/// A number, a sequence of numbers or arrays, or a masked array. `source` is what was read of it.
+py::object convert_numbers(py::handle data, Fields& fields, Interpretation* source = nullptr) {
+  const auto locate = [&](IntArrayRef index) { return fields.where(index); };
+  const FillValue nulls(fields.nulls(), "nulls");
+  Survey survey(Rules::Exact, std::nullopt, locate);
+  survey.keeps_history = true;
+  survey.root_is_item = true;
+  survey.nulls = &nulls;
+  survey.advice_if_ragged = kAdviceForRaggedField;
+  survey.dtype.use_for_floats(fields.float_dtype());
+  if (source != nullptr) {
+    survey.readings.remember(data, std::move(*source));
+  }
+  const Outline outline = find_outline(survey, data);
+  const Placement placement = fields.place().from(outline.device.value_or(default_tensor_device()));
+  return wrap_tensor(placement.pin_if_asked(assemble_dense(survey, data, outline.shape, placement)));
+}
+
+py::object convert_list(py::handle list, Fields& fields) {
+  const Content content = content_of(list);
+  const bool is_empty = PySequence_Fast_GET_SIZE(list.ptr()) == 0;
+  if (content == Content::Containers) {
+    return Branch::of(list, classify(list))->map(fields.path(), [&](py::handle child) {
+      return convert_tree(child, fields);
+    });
+  }
+  const bool has_fill = PyNumber_Check(fields.nulls().ptr()) != 0;
+  const bool starts_with_none = !is_empty && PySequence_Fast_GET_ITEM(list.ptr(), 0) == Py_None;
+  if (content == Content::Objects || (content == Content::Nothing && starts_with_none && !has_fill)) {
+    return hold(list);
+  }
+  return convert_numbers(list, fields);
+}
+
+py::object convert_tensor(py::handle object, const Fields& fields) {
+  const at::Tensor& tensor = unpack_tensor(object);
+  return wrap_tensor(fields.place().from(tensor.device()).convert(
+      tensor, fields.dtype_for(tensor.scalar_type()), /*copy=*/false));
+}
+
+py::object convert_sparse(py::handle matrix, Fields& fields) {
+  static Imported to_sparse_tensor("torch_dlpack_ext._sparse", "to_sparse_tensor");
+  return convert_tensor(to_sparse_tensor.get()(matrix), fields);
+}
+
+/// An object that is no container, and of no class that has a conversion of its own.
+py::object convert_foreign(py::handle object, const Traits& traits, Fields& fields) {
+  static Imported sequence("collections.abc", "Sequence");
+  if (!is_array_or_number(object, traits)) {
+    if (traits.kind != Kind::Other || !traits.is_sequence || !py::isinstance(object, sequence.get()) ||
+        py::len(object) == 0) {
+      return hold(object);
+    }
+    const py::object first = object[py::int_(0)];
+    const bool holds_numbers = content_of(py::make_tuple(first), 1) == Content::Numbers;
+    return holds_numbers ? convert_numbers(object, fields) : hold(object);
+  }
+  if (traits.kind != Kind::Other && traits.kind != Kind::NdArray) {
+    return convert_numbers(object, fields);
+  }
+  Interpretation source = interpret(object, traits, {.rules = Rules::Exact});
+  if (source.view) {
+    return fields.convert(std::move(*source.view));
+  }
+  if (source.items && PyList_CheckExact(source.items.ptr())) {
+    return convert_list(source.items, fields);
+  }
+  return convert_numbers(object, fields, &source);
+}
+
+py::object convert_leaf(py::handle leaf, const Traits& traits, Fields& fields) {
+  static PyObject* const to_list = intern("tolist");
+  const bool is_categorical = bool(fields.categories());
+  fields.nulls();  // Its key counts as met, whether or not it has any.
+  if (!is_categorical) {
+    if (ArrayView view; traits.kind == Kind::NdArray && view_ndarray(leaf, view)) {
+      return traits.library->has_mask ? convert_numbers(leaf, fields) : fields.convert(std::move(view));
+    }
+    if (traits.kind == Kind::Tensor) {
+      return convert_tensor(leaf, fields);
+    }
+    if (PyList_Check(leaf.ptr())) {
+      return convert_list(leaf, fields);
+    }
+    if (traits.library->is_sparse) {
+      return convert_sparse(leaf, fields);
+    }
+  }
+  if (traits.kind == Kind::Other || traits.kind == Kind::NdArray) {
+    if (py::object converted = convert_columnar(leaf, traits, fields)) {
+      return converted;
+    }
+  }
+  if (is_categorical) {
+    const py::object list_maker = optional_attribute(leaf, to_list);
+    return convert_categories(list_maker ? list_maker() : hold(leaf), fields);
+  }
+  return convert_foreign(leaf, traits, fields);
+}
+
+}  // namespace
+
+py::object convert_tree(py::handle node, Fields& fields) {
+  if (const py::handle function = fields.function()) {
+    return fields.call(function, node);
+  }
+  const Traits traits = classify(node);
+  const bool may_be_branch = traits.kind == Kind::Other ? !PyList_Check(node.ptr())
+                                                        : PyTuple_CheckExact(node.ptr()) && !fields.categories();
+  if (const std::optional<Branch> branch = may_be_branch ? Branch::of(node, traits) : std::nullopt) {
+    return branch->map(fields.path(), [&](py::handle child) { return convert_tree(child, fields); });
+  }
+  return convert_leaf(node, traits, fields);
+}
+
+py::object as_tensors(py::handle data, const TreeArguments& arguments) {
+  Fields fields(arguments, "data");
+  py::object result = convert_tree(data, fields);
+  fields.require_all_met();
+  return result;
+}
+
+}  // namespace tde
