@@ -3,8 +3,8 @@
 #include <c10/util/accumulate.h>
 
 #include "assemble/cells.h"
+#include "assemble/fill_value.h"
 #include "assemble/position_cache.h"
-#include "core/fit.h"
 
 namespace tde {
 namespace {
@@ -234,26 +234,14 @@ class CategoryWriter {
   int64_t null_position() { return fill_ ? *fill_ : *(fill_ = read_fill()); }
 
   [[gnu::noinline]] int64_t read_fill() const {
-    if (nulls_.is_none()) {
-      fail(PyExc_ValueError, "expected no missing values, but found a null at ", where(),
-           "; pass nulls= to fill it");
-    }
-    if (PyUnicode_Check(nulls_.ptr()) || PyBytes_Check(nulls_.ptr())) {
+    if (is_text(nulls_)) {
       return position_of(nulls_);
     }
-    const bool is_whole_float =
-        PyFloat_Check(nulls_.ptr()) && nulls_.attr("is_integer")().cast<bool>();
-    if (PyIndex_Check(nulls_.ptr()) == 0 && !is_whole_float) {
-      fail(PyExc_ValueError, "expected an integer or a category in nulls= for the null at ",
-           where(), ", but found ", brief_repr(nulls_));
+    const FillValue fill(nulls_, "nulls");
+    if (!fill.is_given()) {
+      refuse_null(where());
     }
-    const py::object integer = steal_or_throw(PyNumber_Long(nulls_.ptr()));
-    int overflow = 0;
-    const int64_t fill = PyLong_AsLongLongAndOverflow(integer.ptr(), &overflow);
-    if (overflow != 0) {
-      raise_misfit(integer, ScalarType::Long, Rules::Exact, "the null " + where());
-    }
-    return fill;
+    return load<int64_t>(fill.as(ScalarType::Long, [&](IntArrayRef) { return where(); }).data());
   }
 
   [[nodiscard]] std::string where() const { return fields_.where(index_); }

@@ -28,8 +28,7 @@ py::object number_in(const Column& column, const Chunk& chunk, int64_t row) {
 class ListMaker {
  public:
   ListMaker(py::handle nulls, const Fields& fields)
-      : fill_(PyUnicode_Check(nulls.ptr()) || PyBytes_Check(nulls.ptr()) ? nulls : Py_None),
-        fields_(fields) {}
+      : fill_(is_text(nulls) ? nulls : Py_None), fields_(fields) {}
 
   py::list list_of(const Column& column) {
     py::list list = steal_or_throw(PyList_New(column.rows()));

@@ -36,6 +36,10 @@ struct Cells {
   }
 };
 
+inline bool is_text(py::handle object) {
+  return PyUnicode_Check(object.ptr()) || PyBytes_Check(object.ptr());
+}
+
 /// A list with each row as a Python object, and nested lists for lists. A null stays None, unless
 /// `nulls` is a string.
 py::list list_of_column(const Column& column, py::handle nulls, const Fields& fields);

@@ -29,6 +29,10 @@ Columnar read_at_key(py::handle object, const Traits& traits, const Fields& fiel
 }
 
 py::dict convert_members(const py::list& members, Fields& fields) {
+  if (fields.categories()) {
+    fail(PyExc_TypeError, "expected a column of values for the categories of ", fields.where(),
+         ", but found a table or a struct; name one of its columns");
+  }
   py::dict result;
   for (const py::handle member : members) {
     const py::object name = member[py::int_(0)];
@@ -45,7 +49,7 @@ py::dict convert_members(const py::list& members, Fields& fields) {
 /// Python objects that are all None have no type of their own, so a number to fill them gives one.
 bool is_filled_with_numbers(const Column& leaf, py::handle nulls) {
   if (leaf.form != Column::Form::Objects || leaf.rows() == 0 || PyNumber_Check(nulls.ptr()) == 0 ||
-      PyUnicode_Check(nulls.ptr())) {
+      is_text(nulls)) {
     return false;
   }
   const Cells cells{leaf, 0, 0, leaf.rows()};
@@ -70,14 +74,14 @@ py::object convert_column(StoredColumn stored, Fields& fields) {
   }
   const auto locate = [&](IntArrayRef index) { return fields.where(index); };
   const at::Tensor result =
-      categories
-          ? assemble_categories(stored.column, categories, nulls, fields)
-          : assemble_column(stored.column, std::make_shared<Owner>(std::move(stored.owner)),
-                            fields.dtype_for(leaf.element.type), nulls, locate, fields.place());
-  return wrap(stored.is_scalar ? result.select(0, 0) : result);
+      categories ? assemble_categories(stored.column, categories, nulls, fields)
+                 : assemble_column(stored.column, std::make_shared<Owner>(std::move(stored.owner)),
+                                   fields.dtype_for(leaf.element.type),
+                                   is_text(nulls) ? Py_None : nulls, locate, fields.place());
+  return wrap_tensor(stored.is_scalar ? result.select(0, 0) : result);
 }
 
-py::object convert_numbers(py::handle array, const Library& library, Fields& fields) {
+py::object convert_plain_array(py::handle array, const Library& library, Fields& fields) {
   fields.nulls();
   if (fields.categories()) {
     return convert_column(column_of_ndarray(array), fields);
@@ -96,13 +100,6 @@ py::object convert_numbers(py::handle array, const Library& library, Fields& fie
 }  // namespace
 
 py::object convert_columnar(py::handle object, const Traits& traits, Fields& fields) {
-  if (traits.kind != Kind::NdArray && traits.kind != Kind::Other) {
-    return {};
-  }
-  if (ArrayView view;
-      traits.kind == Kind::NdArray && !traits.library->has_mask && view_ndarray(object, view)) {
-    return fields.categories() ? convert_column(column_of_ndarray(object), fields) : py::object();
-  }
   Columnar read = read_at_key(object, traits, fields);
   if (read.members) {
     return convert_members(read.members, fields);
@@ -111,7 +108,7 @@ py::object convert_columnar(py::handle object, const Traits& traits, Fields& fie
     return convert_column(std::move(*read.column), fields);
   }
   if (read.array) {
-    return convert_numbers(read.array, *traits.library, fields);
+    return convert_plain_array(read.array, *traits.library, fields);
   }
   if (read.rows) {
     fields.nulls();

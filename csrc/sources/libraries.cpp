@@ -96,7 +96,7 @@ constexpr std::array kLibraries{
             .take_apart = &of_pyarrow},
     Library{
         .package = "pyarrow", .binary = "/libarrow", .immutable = true, .take_apart = &of_pyarrow},
-    Library{.package = "scipy.sparse", .read = refuse_sparse},
+    Library{.package = "scipy.sparse", .read = refuse_sparse, .is_sparse = true},
     // xarray's Arrow stream is a table of its coordinates and values, and its items are more
     // arrays.
     Library{.package = "xarray", .skipped = kArrow, .yields = Yields::NoRows},
