@@ -32,7 +32,8 @@ py::object tuple_of(py::handle iterable) {
 bool is_mapping(py::handle object) {
   static Imported mapping("collections.abc", "Mapping");
   static PyObject* const keys = intern("keys");
-  return PyDict_Check(object.ptr()) || (type_has(object, keys) && py::isinstance(object, mapping.get()));
+  return PyDict_Check(object.ptr()) ||
+         (type_has(object, keys) && py::isinstance(object, mapping.get()));
 }
 
 py::object rebuild_mapping(py::handle model, py::dict items) {

@@ -15,7 +15,8 @@ py::object rebuild_sequence(py::handle model, py::list items);
 
 class Branch {
  public:
-  /// Takes a mapping, a list, a tuple, a named tuple or a dataclass. `node` must outlive the result.
+  /// Takes a mapping, a list, a tuple, a named tuple or a dataclass. `node` must outlive the
+  /// result.
   static std::optional<Branch> of(py::handle node, const Traits& traits);
 
   [[nodiscard]] int64_t size() const { return PyTuple_GET_SIZE(children_.ptr()); }

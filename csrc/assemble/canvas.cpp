@@ -5,7 +5,10 @@
 namespace tde {
 
 Canvas::Canvas(Block block, const ElementBytes& padding, bool pads_left, copy::Runner runner)
-    : block_(std::move(block)), pads_left_(pads_left), first_dense_(block_.ndim()), runner_(runner) {
+    : block_(std::move(block)),
+      pads_left_(pads_left),
+      first_dense_(block_.ndim()),
+      runner_(runner) {
   const int64_t size = size_of(block_.element.type);
   for (size_t i = 0; i < pattern_.size(); ++i) {
     pattern_[i] = padding[i & (size - 1)];

@@ -78,7 +78,8 @@ bool are_plain_lists(const Column& column, size_t chunk) {
 }
 
 /// The items of one row of lists, with no column if the row is null.
-[[gnu::always_inline]] inline Stretch items_or_null(const Column& lists, size_t chunk, int64_t row) {
+[[gnu::always_inline]] inline Stretch items_or_null(const Column& lists, size_t chunk,
+                                                    int64_t row) {
   const Stretch stored =
       are_plain_lists(lists, chunk) ? Stretch{&lists, row, 1} : resolve_row(lists, chunk, row);
   if (stored.count == 0) {
@@ -245,10 +246,11 @@ void ColumnRows::share_rows(const Writing& writing, Stretch rows, int64_t level,
                             std::byte* out) const {
   const int64_t stride = writing.canvas.block().strides[level];
   if (rows.count > 0) {
-    copy::schedule(rows.count, 2 * rows.count * stride, without_gil, [&](int64_t first, int64_t last) {
-      write_rows(writing, {rows.column, rows.first + first, last - first}, level,
-                 out + first * stride, 0);
-    });
+    copy::schedule(rows.count, 2 * rows.count * stride, without_gil,
+                   [&](int64_t first, int64_t last) {
+                     write_rows(writing, {rows.column, rows.first + first, last - first}, level,
+                                out + first * stride, 0);
+                   });
   }
 }
 
@@ -349,8 +351,9 @@ void ColumnRows::write_offsets(int64_t* offsets) const {
   for (size_t chunk = 0; chunk < column_.chunks.size(); ++chunk) {
     for (int64_t row = 0; row < column_.chunks[chunk].length; ++row, ++offsets) {
       const Stretch items = items_or_null(column_, chunk, row);
-      offsets[1] = offsets[0] + (axes_[1] == 1 || items.column == nullptr ? items.count
-                                                                         : shape_[last_ragged_level_]);
+      offsets[1] =
+          offsets[0] +
+          (axes_[1] == 1 || items.column == nullptr ? items.count : shape_[last_ragged_level_]);
     }
   }
 }

@@ -20,8 +20,8 @@ uint64_t bits_at(const std::byte* bits, int64_t first, int64_t count) {
   uint64_t word = 0;
   const int64_t bytes = (first % 8 + count + 7) / 8;
   if (bytes >= 7) {
-    word = load<uint32_t>(bits + first / 8) |
-           uint64_t{load<uint32_t>(bits + first / 8 + bytes - 4)} << (8 * (bytes - 4));
+    word = load<uint32_t>(bits + first / 8) | uint64_t{load<uint32_t>(bits + first / 8 + bytes - 4)}
+                                                  << (8 * (bytes - 4));
   } else {
     std::memcpy(&word, bits + first / 8, bytes);
   }
@@ -105,8 +105,9 @@ void ColumnValues::require_valid(Stretch values, size_t chunk, Locator locate) c
           break;
         }
       }
-      require_fit(view_of(chunk, stored.first, count), type_, Rules::Exact,
-                  [&](IntArrayRef inner) { return inner.empty() ? locate({}) : locate(at + inner[0]); });
+      require_fit(view_of(chunk, stored.first, count), type_, Rules::Exact, [&](IntArrayRef inner) {
+        return inner.empty() ? locate({}) : locate(at + inner[0]);
+      });
     }
     at += count;
     check_signals();
@@ -136,8 +137,8 @@ void ColumnValues::fill_nulls(const std::byte* validity, int64_t first, int64_t 
   };
   if (affine) {
     return for_each_null([&](int64_t at) {
-      write_numbers({fill_.data(), int64_t{sizeof(double)}, {ScalarType::Double}}, 1, out + at * step,
-                    step, affine.part(at, /*kept=*/1));
+      write_numbers({fill_.data(), int64_t{sizeof(double)}, {ScalarType::Double}}, 1,
+                    out + at * step, step, affine.part(at, /*kept=*/1));
     });
   }
   if (size_ == sizeof(fill_)) {

@@ -33,8 +33,8 @@ class ColumnValues {
   /// Call it before write(), if there may be nulls. Raises unless their value fits.
   void prepare_for_nulls(bool normalises, Locator locate);
 
-  /// Writes checked values `step` bytes apart, with the nulls filled. The axis of `affine`, if it has
-  /// one, is 0. It needs no GIL, and several threads may call it.
+  /// Writes checked values `step` bytes apart, with the nulls filled. The axis of `affine`, if it
+  /// has one, is 0. It needs no GIL, and several threads may call it.
   void write(Stretch values, size_t chunk, std::byte* out, int64_t step, Affine affine) const {
     const Column& column = *values.column;
     if (is_contiguous_ && &column == &leaf_ && step == size_ && !affine &&

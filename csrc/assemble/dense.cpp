@@ -28,8 +28,8 @@ Block Rendering::as_data(Block result) const {
 at::Tensor assemble_dense(Survey& survey, py::handle data, IntArrayRef shape,
                           const Placement& placement, const Rendering& rendering) {
   const Layout layout = rendering.is_plain() ? Layout::Dense : Layout::Scattered;
-  return fill_result(survey, rendering.result_shape(shape), placement, layout, bool(rendering.affine),
-                     [&](RowWriter* writer, const Block& result) {
+  return fill_result(survey, rendering.result_shape(shape), placement, layout,
+                     bool(rendering.affine), [&](RowWriter* writer, const Block& result) {
                        if (writer == nullptr) {
                          infer_row(survey, data, shape);
                          return false;

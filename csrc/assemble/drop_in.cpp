@@ -19,10 +19,11 @@ namespace tde {
 namespace {
 
 Request request_for(Constructor constructor, const Arguments& arguments) {
-  Request request{.dtype = arguments.dtype,
-                  .device = arguments.device,
-                  .memory = arguments.pin_memory ? Placement::Memory::Pinned : Placement::Memory::Heap,
-                  .shares_read_only = arguments.shares_read_only};
+  Request request{
+      .dtype = arguments.dtype,
+      .device = arguments.device,
+      .memory = arguments.pin_memory ? Placement::Memory::Pinned : Placement::Memory::Heap,
+      .shares_read_only = arguments.shares_read_only};
   if (constructor == Constructor::Tensor || arguments.copy == true) {
     request.copy = CopyMode::Always;
   } else if (constructor == Constructor::FromNumPy || arguments.copy == false) {
@@ -71,10 +72,9 @@ at::Tensor from_tensor(const at::Tensor& tensor, const Request& request, bool ke
       is_plain_eager() && !compat::has_dimension_names(tensor) &&
       (type == tensor.scalar_type() ||
        (is_number_type(type) && is_number_type(tensor.scalar_type())))) {
-    return to_tensor(view_tensor(tensor), {.dtype = type,
-                                           .device = device,
-                                           .copy = CopyMode::Always,
-                                           .memory = request.memory});
+    return to_tensor(
+        view_tensor(tensor),
+        {.dtype = type, .device = device, .copy = CopyMode::Always, .memory = request.memory});
   }
   return request.placement(device).convert(keeps_history ? tensor : tensor.detach(), type,
                                            request.copy == CopyMode::Always);

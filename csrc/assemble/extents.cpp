@@ -30,9 +30,10 @@ Dims Extents::shape() const {
   int64_t size = 1;
   for (const Axis& each : axes_) {
     const int64_t length = each.limit >= 0 ? each.limit : std::max<int64_t>(each.longest, 0);
-    shape.push_back(length > kMaxBytes ? length
-                                       : (length + each.multiple - 1) / each.multiple * each.multiple);
-    if (__builtin_mul_overflow(size, std::max<int64_t>(shape.back(), 1), &size) || size > kMaxBytes) {
+    shape.push_back(
+        length > kMaxBytes ? length : (length + each.multiple - 1) / each.multiple * each.multiple);
+    if (__builtin_mul_overflow(size, std::max<int64_t>(shape.back(), 1), &size) ||
+        size > kMaxBytes) {
       fail(PyExc_MemoryError, "cannot allocate a batch whose shape starts ", tuple_text(shape));
     }
   }

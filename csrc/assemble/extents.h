@@ -1,5 +1,5 @@
-// Finds the shape of a batch whose rows differ in length along some axes, the ragged ones. Axis 0 is
-// the batch's own.
+// Finds the shape of a batch whose rows differ in length along some axes, the ragged ones. Axis 0
+// is the batch's own.
 #pragma once
 
 #include "core/fit.h"

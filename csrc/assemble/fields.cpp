@@ -11,7 +11,8 @@ namespace {
 py::object place_tensors(py::handle node, const Place& place, Path& path) {
   if (is_tensor(node)) {
     const at::Tensor& tensor = unpack_tensor(node);
-    return wrap_tensor(place.from(tensor.device()).convert(tensor, tensor.scalar_type(), /*copy=*/false));
+    return wrap_tensor(
+        place.from(tensor.device()).convert(tensor, tensor.scalar_type(), /*copy=*/false));
   }
   const std::optional<Branch> branch = Branch::of(node, classify(node));
   if (!branch) {
@@ -46,8 +47,8 @@ py::handle Fields::ByKey::find(const Path& path) {
   }
   const auto look_up = [&](py::handle keys) -> py::handle {
     PyObject* found = PyDict_GetItemWithError(entries_.ptr(), keys.ptr());
-    if (PyErr_Occurred() != nullptr ||
-        (found != nullptr && unmet_.contains(keys) && PyDict_DelItem(unmet_.ptr(), keys.ptr()) != 0)) {
+    if (PyErr_Occurred() != nullptr || (found != nullptr && unmet_.contains(keys) &&
+                                        PyDict_DelItem(unmet_.ptr(), keys.ptr()) != 0)) {
       throw py::error_already_set();
     }
     return found;
@@ -68,7 +69,8 @@ void Fields::ByKey::require_all_met(const char* root) const {
     return;
   }
   const py::tuple keys = py::object(py::list(unmet_)[0]);
-  fail(PyExc_KeyError, name_, " names ", std::string(py::repr(keys.size() == 1 ? py::object(keys[0]) : py::object(keys))),
+  fail(PyExc_KeyError, name_, " names ",
+       std::string(py::repr(keys.size() == 1 ? py::object(keys[0]) : py::object(keys))),
        ", which is not a key of ", root, ", or else is in the care of a function");
 }
 
@@ -76,7 +78,9 @@ Fields::Fields(const TreeArguments& arguments, const char* root)
     : arguments_(arguments),
       root_(root),
       functions_(arguments.fields, "fields"),
-      nulls_(!arguments.nulls.is_none() && is_mapping(arguments.nulls) ? arguments.nulls : py::handle(Py_None), "nulls"),
+      nulls_(!arguments.nulls.is_none() && is_mapping(arguments.nulls) ? arguments.nulls
+                                                                       : py::handle(Py_None),
+             "nulls"),
       categories_(arguments.categories, "categories") {
   if (!arguments.nulls.is_none() && is_mapping(arguments.nulls)) {
     arguments_.nulls = Py_None;
@@ -117,7 +121,8 @@ py::object Fields::call(py::handle function, py::handle column) {
     // Only the built-in classes are sure to be made from a message alone.
     for (PyObject* type : {PyExc_ValueError, PyExc_TypeError, PyExc_OverflowError}) {
       if (error.type().ptr() == type) {
-        raise_message(type, c10::str("in ", where(), ": ", std::string(py::str(error.value()))), &error);
+        raise_message(type, c10::str("in ", where(), ": ", std::string(py::str(error.value()))),
+                      &error);
       }
     }
     throw;

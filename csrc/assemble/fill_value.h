@@ -20,8 +20,8 @@ class FillValue {
   /// An exact Python bool, int, float or complex.
   [[nodiscard]] py::handle number() const { return number_; }
 
-  /// Raises OverflowError if the value is out of the type's range, and ValueError if an integer type
-  /// would round it. `locate({})` names the data that it is for.
+  /// Raises OverflowError if the value is out of the type's range, and ValueError if an integer
+  /// type would round it. `locate({})` names the data that it is for.
   [[nodiscard]] ElementBytes as(ScalarType type, Locator locate) const;
   [[nodiscard]] bool fits(ScalarType type) const;
 

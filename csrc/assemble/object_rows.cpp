@@ -41,8 +41,9 @@ py::object ObjectRows::items_of(py::handle object, const Traits& traits) {
   if (traits.kind == Kind::ListOrTuple) {
     return hold(object);
   }
-  if (ArrayView view; traits.kind == Kind::NdArray ? view_ndarray(object, view)
-                                                   : traits.kind != Kind::Other || object.is_none()) {
+  if (ArrayView view; traits.kind == Kind::NdArray
+                          ? view_ndarray(object, view)
+                          : traits.kind != Kind::Other || object.is_none()) {
     return {};
   }
   Interpretation& source = *survey_.readings.recall(object, traits).source;
@@ -122,8 +123,8 @@ void ObjectRows::measure_node(py::handle object, int64_t axis) {
       extents_->note(axis + d, outline.shape[d], locate_);
     }
     home_ = home_ ? home_ : outline.device;
-    return add_node(kept == length ? items : steal_or_throw(PySequence_GetSlice(items.ptr(), 0, kept)),
-                    kept);
+    return add_node(
+        kept == length ? items : steal_or_throw(PySequence_GetSlice(items.ptr(), 0, kept)), kept);
   }
   require_stack();
   extents_->note_split(axis);
@@ -283,17 +284,18 @@ at::Tensor ObjectRows::pad(const Padding& padding, const Rendering& rendering,
     const Canvas canvas(rendering.as_data(result), padding.value.as(dtype.type(), locate_),
                         padding.is_left, without_gil);
     const IntArrayRef strides = canvas.block().strides;
-    for_each_piece(&canvas, [&](py::handle piece, int64_t axis, IntArrayRef shape, std::byte* cell) {
-      if (writer != nullptr && !writer->deferred().empty()) {
-        return;  // ATen will have to make the whole.
-      }
-      if (writer != nullptr) {
-        std::byte* const start = canvas.frame(cell, axis, shape);
-        writer->aim(is_empty(shape) ? nullptr : start, strides.slice(axis),
-                    rendering.affine.part(index_));
-      }
-      walk_piece(piece, shape, writer);
-    });
+    for_each_piece(&canvas,
+                   [&](py::handle piece, int64_t axis, IntArrayRef shape, std::byte* cell) {
+                     if (writer != nullptr && !writer->deferred().empty()) {
+                       return;  // ATen will have to make the whole.
+                     }
+                     if (writer != nullptr) {
+                       std::byte* const start = canvas.frame(cell, axis, shape);
+                       writer->aim(is_empty(shape) ? nullptr : start, strides.slice(axis),
+                                   rendering.affine.part(index_));
+                     }
+                     walk_piece(piece, shape, writer);
+                   });
     return writer != nullptr;
   };
   return fill_result(survey_, rendering.result_shape(extents_->shape()), placement,
@@ -307,11 +309,13 @@ void ObjectRows::mark(const Block& mask, bool pads_left) {
     for (int64_t d = 0; d < std::ssize(shape); ++d) {
       marked[d] = extents_->is_in_mask(axis + d) ? shape[d] : 1;
     }
-    mark_true(canvas.frame(cell, axis, marked), marked, IntArrayRef(canvas.block().strides).slice(axis));
+    mark_true(canvas.frame(cell, axis, marked), marked,
+              IntArrayRef(canvas.block().strides).slice(axis));
   });
 }
 
-at::Tensor ObjectRows::pad_with_aten(const Padding& padding, const at::Tensor& mask, const Place& place) {
+at::Tensor ObjectRows::pad_with_aten(const Padding& padding, const at::Tensor& mask,
+                                     const Place& place) {
   static Imported scatter("torch_dlpack_ext._transform", "scatter");
   int64_t count = 0;
   for_each_piece(nullptr, [&](py::handle, int64_t, IntArrayRef shape, std::byte*) {
@@ -336,7 +340,8 @@ at::Tensor ObjectRows::join(IntArrayRef shape, const Place& place) {
     });
     return writer != nullptr;
   };
-  return fill_result(survey_, shape, place.from(home()), Layout::Joined, /*normalises=*/false, pass);
+  return fill_result(survey_, shape, place.from(home()), Layout::Joined, /*normalises=*/false,
+                     pass);
 }
 
 void ObjectRows::write_offsets(int64_t* offsets) const {

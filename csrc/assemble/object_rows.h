@@ -1,8 +1,8 @@
 // Ragged rows that are Python objects.
 //
 // Measuring goes down through sequences as far as the last ragged axis, and cuts the data into
-// pieces: arrays, and sequences that are ragged no further. Each piece has one shape, so it is a row
-// to the walk, which is aimed at piece after piece.
+// pieces: arrays, and sequences that are ragged no further. Each piece has one shape, so it is a
+// row to the walk, which is aimed at piece after piece.
 #pragma once
 
 #include "assemble/canvas.h"
@@ -21,7 +21,8 @@ class ObjectRows final : public RaggedRows {
   [[nodiscard]] c10::Device home() const override;
   at::Tensor pad(const Padding& padding, const Rendering& rendering,
                  const Placement& placement) override;
-  at::Tensor pad_with_aten(const Padding& padding, const at::Tensor& mask, const Place& place) override;
+  at::Tensor pad_with_aten(const Padding& padding, const at::Tensor& mask,
+                           const Place& place) override;
   ScalarType stage() override;
   void mark(const Block& mask, bool pads_left) override;
   at::Tensor join(IntArrayRef shape, const Place& place) override;
@@ -57,7 +58,8 @@ class ObjectRows final : public RaggedRows {
   /// lies between the pieces, and `cell` is the part of the canvas that the piece lies in.
   template <class Visitor>
   void for_each_piece(const Canvas* canvas, Visitor visit);
-  /// Writes a piece, or only infers if `writer` is null. Drops the writer if its dtype did not last.
+  /// Writes a piece, or only infers if `writer` is null. Drops the writer if its dtype did not
+  /// last.
   void walk_piece(py::handle piece, IntArrayRef shape, RowWriter*& writer);
   void infer();
 
@@ -69,9 +71,11 @@ class ObjectRows final : public RaggedRows {
   uint64_t pieces_walked_ = 0;
   std::optional<c10::Device> home_;
   std::optional<ScalarType> type_of_empty_array_;
-  /// Each sequence that was gone into, as null, and each piece, in the order in which they were met.
+  /// Each sequence that was gone into, as null, and each piece, in the order in which they were
+  /// met.
   std::vector<py::object> pieces_;
-  /// For each of those, its length, and for a piece also those along the ragged axes after its first.
+  /// For each of those, its length, and for a piece also those along the ragged axes after its
+  /// first.
   std::vector<int64_t> lengths_;
 };
 

@@ -71,7 +71,8 @@ class Descent {
       }
       case Kind::NdArray:
         if (ArrayView view;
-            (traits.library->has_mask || is_taken_whole(traits, survey_.rules, survey_.root_is_item || !item.is(root_))) &&
+            (traits.library->has_mask ||
+             is_taken_whole(traits, survey_.rules, survey_.root_is_item || !item.is(root_))) &&
             view_ndarray(item, view)) {
           return end_with_array(shape_as_item(view.shape, traits.kind, survey_.rules),
                                 view.element.type, c10::kCPU);

@@ -11,8 +11,8 @@ namespace tde {
 
 class Path {
  public:
-  /// Goes into `key` for as long as the result lives. Raises ValueError on a cycle. A field of a named
-  /// tuple also has a `position`.
+  /// Goes into `key` for as long as the result lives. Raises ValueError on a cycle. A field of a
+  /// named tuple also has a `position`.
   [[nodiscard]] auto enter(py::handle key, int64_t position = -1) {
     if (std::ssize(keys_) >= kMaxDims) {
       fail(PyExc_ValueError, "the containers are nested more than ", kMaxDims,

@@ -23,7 +23,11 @@ class Position {
  public:
   /// `shape` and `locate` must outlive the position.
   Position(IntArrayRef shape, Rules rules, Locator locate, const char* advice_if_ragged)
-      : shape_(shape), index_(shape.size()), rules_(rules), locate_(locate), advice_if_ragged_(advice_if_ragged) {}
+      : shape_(shape),
+        index_(shape.size()),
+        rules_(rules),
+        locate_(locate),
+        advice_if_ragged_(advice_if_ragged) {}
 
   /// The shape expected of an item.
   [[nodiscard]] IntArrayRef expected(size_t depth) const {

@@ -29,8 +29,8 @@ Dims read_integers(py::handle given, const char* name, size_t count = 0) {
   }
   if (count == 0 ? integers.empty() : integers.size() != count) {
     fail(PyExc_ValueError, "expected ", name,
-         count == 0 ? " to name an axis" : " to have one entry for each axis in dim", ", but found ",
-         std::string(py::repr(given)));
+         count == 0 ? " to name an axis" : " to have one entry for each axis in dim",
+         ", but found ", std::string(py::repr(given)));
   }
   return integers;
 }
@@ -38,7 +38,8 @@ Dims read_integers(py::handle given, const char* name, size_t count = 0) {
 void require_rows_of_values(int64_t ndim) {
   if (ndim < 2) {
     fail(PyExc_ValueError,
-         "expected each of rows to be an array or a sequence, but found single numbers; stack() takes "
+         "expected each of rows to be an array or a sequence, but found single numbers; stack() "
+         "takes "
          "those");
   }
 }
@@ -59,8 +60,8 @@ Extents extents_for(RaggedRows& rows, const PadArguments& arguments) {
   for (size_t i = 0; i < dims.size(); ++i) {
     const int64_t axis = dims[i] + (dims[i] < 0 ? ndim : 1);
     if (axis < 1 || axis >= ndim || extents.is_ragged(axis)) {
-      fail(PyExc_ValueError, "expected dim to name different axes of a sample, which has ", ndim - 1,
-           ", but found ", std::string(py::repr(arguments.dim)));
+      fail(PyExc_ValueError, "expected dim to name different axes of a sample, which has ",
+           ndim - 1, ", but found ", std::string(py::repr(arguments.dim)));
     }
     if (has_length && lengths[i] < 0) {
       fail(PyExc_ValueError, "expected length to be 0 or more, but found ", lengths[i]);
@@ -85,7 +86,8 @@ Dims marked_shape(const Extents& extents) {
 /// A host mask that broadcasts against the result, which `rendering` permutes.
 at::Tensor mark_values(RaggedRows& rows, const Extents& extents, const Rendering& rendering,
                        bool pads_left, const Placement& placement) {
-  at::Tensor mask = placement.allocate(rendering.result_shape(marked_shape(extents)), ScalarType::Bool);
+  at::Tensor mask =
+      placement.allocate(rendering.result_shape(marked_shape(extents)), ScalarType::Bool);
   if (mask.numel() > 0) {
     rows.mark(rendering.as_data(block_of(mask, /*for_writing=*/true)), pads_left);
   }
@@ -115,7 +117,8 @@ at::Tensor make_mask(RaggedRows& rows, const Extents& extents, const Rendering& 
     const at::Tensor any = mask.any(others, /*keepdim=*/true);
     if (!at::equal(any.expand_as(mask), mask)) {
       fail(PyExc_ValueError,
-           "cannot make a mask, as lengths differ inside a sample along an axis that the mask lacks; "
+           "cannot make a mask, as lengths differ inside a sample along an axis that the mask "
+           "lacks; "
            "add that axis to dim");
     }
     mask = placement.allocate(any.sizes(), ScalarType::Bool).copy_(any);
@@ -124,22 +127,26 @@ at::Tensor make_mask(RaggedRows& rows, const Extents& extents, const Rendering& 
   return placement.deliver(std::move(mask));
 }
 
-/// For rows or terms that autograd, a device or a tracer holds, and for complex values to normalise.
+/// For rows or terms that autograd, a device or a tracer holds, and for complex values to
+/// normalise.
 at::Tensor pad_through_aten(RaggedRows& rows, const Extents& extents, const Padding& padding,
                             const SampleTransform& transform, const PadArguments& arguments) {
   static Imported refill("torch_dlpack_ext._transform", "refill");
   const Place place{arguments.place.from(rows.home()).device()};
   const Placement placement(*place.device);
-  const at::Tensor mask = placement.deliver(mark_values(rows, extents, {}, padding.is_left, placement));
+  const at::Tensor mask =
+      placement.deliver(mark_values(rows, extents, {}, padding.is_left, placement));
   if (!arguments.transform.normalises()) {
     return transform.apply(rows.pad_with_aten(padding, mask, place), arguments.dtype);
   }
   const ScalarType type = rows.stage();
   std::ignore = padding.value.as(type, locate_in_rows);
   const FillValue zero(py::int_(0), "value");
-  const at::Tensor batch = transform.apply(rows.pad_with_aten({zero, padding.is_left}, mask, place), type);
+  const at::Tensor batch =
+      transform.apply(rows.pad_with_aten({zero, padding.is_left}, mask, place), type);
   const Dims& order = transform.rendering().order;
-  return unpack_tensor(refill.get()(wrap_tensor(batch), wrap_tensor(order.empty() ? mask : mask.permute(order)),
+  return unpack_tensor(refill.get()(wrap_tensor(batch),
+                                    wrap_tensor(order.empty() ? mask : mask.permute(order)),
                                     padding.value.number()));
 }
 
@@ -147,7 +154,8 @@ at::Tensor pad_through_aten(RaggedRows& rows, const Extents& extents, const Padd
 
 std::pair<at::Tensor, at::Tensor> pad(py::handle rows, const PadArguments& arguments) {
   if (arguments.side != "right" && arguments.side != "left") {
-    fail(PyExc_ValueError, "expected side to be 'right' or 'left', but found '", arguments.side, "'");
+    fail(PyExc_ValueError, "expected side to be 'right' or 'left', but found '", arguments.side,
+         "'");
   }
   const FillValue value(arguments.value, "value");
   if (!value.is_given()) {
@@ -173,11 +181,13 @@ std::pair<at::Tensor, at::Tensor> pad(py::handle rows, const PadArguments& argum
     batch = source->pad(padding, transform.rendering(), placement);
   }
   if (!batch.defined()) {
-    batch = placement.pin_if_asked(pad_through_aten(*source, extents, padding, transform, arguments));
+    batch =
+        placement.pin_if_asked(pad_through_aten(*source, extents, padding, transform, arguments));
   }
-  return {std::move(batch), arguments.return_mask ? make_mask(*source, extents, transform.rendering(),
-                                                              padding.is_left, placement)
-                                                  : at::Tensor()};
+  return {std::move(batch),
+          arguments.return_mask
+              ? make_mask(*source, extents, transform.rendering(), padding.is_left, placement)
+              : at::Tensor()};
 }
 
 std::pair<at::Tensor, at::Tensor> pack(py::handle rows, std::optional<ScalarType> dtype,

@@ -20,8 +20,8 @@ std::unique_ptr<RaggedRows> RaggedRows::read(py::handle rows, std::optional<Scal
   transform.prepare(search);
   search.note(read->column.leaf().element.type);
   return std::make_unique<ColumnRows>(std::move(read->column),
-                                      std::make_shared<Owner>(std::move(read->owner)), search.type(),
-                                      nulls, locate_in_rows);
+                                      std::make_shared<Owner>(std::move(read->owner)),
+                                      search.type(), nulls, locate_in_rows);
 }
 
 void mark_true(std::byte* start, IntArrayRef shape, IntArrayRef strides) {

@@ -35,7 +35,8 @@ class RaggedRows {
   virtual at::Tensor pad(const Padding& padding, const Rendering& rendering,
                          const Placement& placement) = 0;
   /// The batch before any permuting or normalising, whatever the rows are. `mask` is from mark().
-  virtual at::Tensor pad_with_aten(const Padding& padding, const at::Tensor& mask, const Place& place) = 0;
+  virtual at::Tensor pad_with_aten(const Padding& padding, const at::Tensor& mask,
+                                   const Place& place) = 0;
   /// Makes later results hold the values as they are before any normalising, and returns the dtype
   /// that the normalised result is to have.
   virtual ScalarType stage() = 0;

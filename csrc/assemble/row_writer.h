@@ -11,8 +11,8 @@
 namespace tde {
 
 /// A tensor whose values cannot be read here, because it is traced or is to stay on its device.
-/// Its place in the block is left unwritten, for the caller to fill through ATen. The place is null if
-/// the block is empty.
+/// Its place in the block is left unwritten, for the caller to fill through ATen. The place is null
+/// if the block is empty.
 struct DeferredTensor {
   const std::byte* place;
   py::object tensor;

@@ -35,7 +35,10 @@ class Stacking {
       batch = assemble_dense(survey_, arrays_, outline_.shape, placement, transform_.rendering());
     }
     if (!batch.defined()) {
-      const std::optional<ScalarType> dtype = normalises_ ? stage_without_rounding(survey_, [&] { infer_row(survey_, arrays_, outline_.shape); }) : dtype_;
+      const std::optional<ScalarType> dtype =
+          normalises_ ? stage_without_rounding(survey_,
+                                               [&] { infer_row(survey_, arrays_, outline_.shape); })
+                      : dtype_;
       batch = transform_.apply(
           assemble_dense(survey_, arrays_, outline_.shape, Placement(placement.device())), dtype);
     }
@@ -98,7 +101,8 @@ void require_fits_out(const StackArguments& arguments, ScalarType type, c10::Dev
     fail(PyExc_TypeError, "expected dtype to be that of out, ", dtype_name(type), ", but found ",
          dtype_name(*arguments.dtype));
   }
-  const bool has_other_device = arguments.place.device && arguments.place.device->type() != device.type();
+  const bool has_other_device =
+      arguments.place.device && arguments.place.device->type() != device.type();
   if (has_other_device || arguments.place.pin_memory) {
     fail(PyExc_ValueError, "out says where the batch goes, so leave out ",
          has_other_device ? "device" : "pin_memory");
@@ -120,8 +124,8 @@ void stack_into(py::handle arrays, const StackArguments& arguments) {
   Stacking stacking(arrays, arguments.transform, type);
   stacking.require_shape_of_out(view ? view->shape : shape_of(tensor));
   if (!view || !view->on_host() || !stacking.write(*view, tensor)) {
-    copy_into(out, wrap_tensor(stacking.build(
-                       Placement(device, Placement::Memory::Reused, arguments.place.non_blocking))));
+    copy_into(out, wrap_tensor(stacking.build(Placement(device, Placement::Memory::Reused,
+                                                        arguments.place.non_blocking))));
   }
 }
 

@@ -76,7 +76,8 @@ py::object convert_numbers(py::handle data, Fields& fields, Interpretation* sour
   }
   const Outline outline = find_outline(survey, data);
   const Placement placement = fields.place().from(outline.device.value_or(default_tensor_device()));
-  return wrap_tensor(placement.pin_if_asked(assemble_dense(survey, data, outline.shape, placement)));
+  return wrap_tensor(
+      placement.pin_if_asked(assemble_dense(survey, data, outline.shape, placement)));
 }
 
 py::object convert_list(py::handle list, Fields& fields) {
@@ -89,7 +90,8 @@ py::object convert_list(py::handle list, Fields& fields) {
   }
   const bool has_fill = PyNumber_Check(fields.nulls().ptr()) != 0;
   const bool starts_with_none = !is_empty && PySequence_Fast_GET_ITEM(list.ptr(), 0) == Py_None;
-  if (content == Content::Objects || (content == Content::Nothing && starts_with_none && !has_fill)) {
+  if (content == Content::Objects ||
+      (content == Content::Nothing && starts_with_none && !has_fill)) {
     return hold(list);
   }
   return convert_numbers(list, fields);
@@ -97,8 +99,9 @@ py::object convert_list(py::handle list, Fields& fields) {
 
 py::object convert_tensor(py::handle object, const Fields& fields) {
   const at::Tensor& tensor = unpack_tensor(object);
-  return wrap_tensor(fields.place().from(tensor.device()).convert(
-      tensor, fields.dtype_for(tensor.scalar_type()), /*copy=*/false));
+  return wrap_tensor(fields.place()
+                         .from(tensor.device())
+                         .convert(tensor, fields.dtype_for(tensor.scalar_type()), /*copy=*/false));
 }
 
 py::object convert_sparse(py::handle matrix, Fields& fields) {
@@ -110,8 +113,8 @@ py::object convert_sparse(py::handle matrix, Fields& fields) {
 py::object convert_foreign(py::handle object, const Traits& traits, Fields& fields) {
   static Imported sequence("collections.abc", "Sequence");
   if (!is_array_or_number(object, traits)) {
-    if (traits.kind != Kind::Other || !traits.is_sequence || !py::isinstance(object, sequence.get()) ||
-        py::len(object) == 0) {
+    if (traits.kind != Kind::Other || !traits.is_sequence ||
+        !py::isinstance(object, sequence.get()) || py::len(object) == 0) {
       return hold(object);
     }
     const py::object first = object[py::int_(0)];
@@ -137,7 +140,8 @@ py::object convert_leaf(py::handle leaf, const Traits& traits, Fields& fields) {
   fields.nulls();  // Its key counts as met, whether or not it has any.
   if (!is_categorical) {
     if (ArrayView view; traits.kind == Kind::NdArray && view_ndarray(leaf, view)) {
-      return traits.library->has_mask ? convert_numbers(leaf, fields) : fields.convert(std::move(view));
+      return traits.library->has_mask ? convert_numbers(leaf, fields)
+                                      : fields.convert(std::move(view));
     }
     if (traits.kind == Kind::Tensor) {
       return convert_tensor(leaf, fields);
@@ -168,10 +172,13 @@ py::object convert_tree(py::handle node, Fields& fields) {
     return fields.call(function, node);
   }
   const Traits traits = classify(node);
-  const bool may_be_branch = traits.kind == Kind::Other ? !PyList_Check(node.ptr())
-                                                        : PyTuple_CheckExact(node.ptr()) && !fields.categories();
-  if (const std::optional<Branch> branch = may_be_branch ? Branch::of(node, traits) : std::nullopt) {
-    return branch->map(fields.path(), [&](py::handle child) { return convert_tree(child, fields); });
+  const bool may_be_branch = traits.kind == Kind::Other
+                                 ? !PyList_Check(node.ptr())
+                                 : PyTuple_CheckExact(node.ptr()) && !fields.categories();
+  if (const std::optional<Branch> branch =
+          may_be_branch ? Branch::of(node, traits) : std::nullopt) {
+    return branch->map(fields.path(),
+                       [&](py::handle child) { return convert_tree(child, fields); });
   }
   return convert_leaf(node, traits, fields);
 }

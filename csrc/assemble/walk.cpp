@@ -230,7 +230,8 @@ void Walk::visit_null(size_t depth) {
 /// a row.
 void Walk::visit_unknown(py::handle object, size_t depth) {
   const Rules rules = survey_.rules;
-  const char* advice = PyDict_Check(object.ptr()) ? "; as_tensors() converts what a dict holds" : "";
+  const char* advice =
+      PyDict_Check(object.ptr()) ? "; as_tensors() converts what a dict holds" : "";
   const bool from_numpy = classify(object).kind == Kind::NumPyScalar;
   if (from_numpy && !(dtype_.is_given() && (rules == Rules::Items || is_long_double(object)))) {
     fail(PyExc_TypeError, "torch has no dtype for the ", type_name(object), " at ",
@@ -242,7 +243,8 @@ void Walk::visit_unknown(py::handle object, size_t depth) {
         type_name(object), " at ", position_.where(depth),
         rules == Rules::Stack
             ? "; default_collate: batch must contain tensors, numpy arrays, numbers, dicts or lists"
-            : ": expected a number, an array or a sequence", advice);
+            : ": expected a number, an array or a sequence",
+        advice);
   }
   if (rules == Rules::Items && levels_below(depth) > 0 &&
       (Py_TYPE(object.ptr())->tp_iter != nullptr || PySequence_Check(object.ptr()) != 0)) {

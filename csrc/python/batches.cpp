@@ -52,8 +52,9 @@ struct BatchCall {
   /// Parses the arguments by `format`, which ends with those of `place`.
   template <class... Outputs>
   bool parse(const char* format, const char* const* names, Outputs*... outputs) {
-    return PyArg_ParseTupleAndKeywords(args, keywords, format, const_cast<char**>(names), outputs...,
-                                       &place.device, &place.pin_memory, &place.non_blocking) != 0;
+    return PyArg_ParseTupleAndKeywords(args, keywords, format, const_cast<char**>(names),
+                                       outputs..., &place.device, &place.pin_memory,
+                                       &place.non_blocking) != 0;
   }
 
   /// Offers the call to the torch-function modes, if there are any, and else runs `body`. `out` is
@@ -80,7 +81,8 @@ constexpr std::array<const char*, sizeof...(Names) + 4> with_place(Names... name
 }
 
 PyObject* call_stack(PyObject* module, PyObject* args, PyObject* keywords) {
-  static constexpr auto kNames = with_place("arrays", "dtype", "permute", "scale", "mean", "std", "out");
+  static constexpr auto kNames =
+      with_place("arrays", "dtype", "permute", "scale", "mean", "std", "out");
   PyObject* arrays = nullptr;
   PyObject* dtype = Py_None;
   PyObject* permute = Py_None;
@@ -89,12 +91,15 @@ PyObject* call_stack(PyObject* module, PyObject* args, PyObject* keywords) {
   PyObject* deviation = Py_None;
   PyObject* out = Py_None;
   BatchCall call{"stack", module, args, keywords};
-  if (!call.parse("O|$OOOOOOOpp:stack", kNames.data(), &arrays, &dtype, &permute, &scale, &mean, &deviation, &out)) {
+  if (!call.parse("O|$OOOOOOOpp:stack", kNames.data(), &arrays, &dtype, &permute, &scale, &mean,
+                  &deviation, &out)) {
     return nullptr;
   }
   const auto body = [&] {
     return stack(arrays, {unpack_optional(dtype, "dtype", unpack_dtype),
-                          {permute, scale, mean, deviation}, out, call.place.unpack()});
+                          {permute, scale, mean, deviation},
+                          out,
+                          call.place.unpack()});
   };
   return call.run(body, out);
 }
@@ -121,15 +126,25 @@ PyObject* call_pad(PyObject* module, PyObject* args, PyObject* keywords) {
   PyObject* deviation = Py_None;
   BatchCall call{"pad", module, args, keywords};
   if (!call.parse("O|$OOsOOppOOOOOOOpp:pad", kNames.data(), &rows, &dim, &value, &side, &length,
-                  &multiple_of, &truncate, &return_mask, &nulls, &dtype, &permute, &scale, &mean, &deviation)) {
+                  &multiple_of, &truncate, &return_mask, &nulls, &dtype, &permute, &scale, &mean,
+                  &deviation)) {
     return nullptr;
   }
   return call.run([&]() -> py::object {
-    auto [batch, mask] = pad(rows, {dim, value, side, length, multiple_of, truncate != 0, return_mask != 0, nulls,
+    auto [batch, mask] = pad(rows, {dim,
+                                    value,
+                                    side,
+                                    length,
+                                    multiple_of,
+                                    truncate != 0,
+                                    return_mask != 0,
+                                    nulls,
                                     unpack_optional(dtype, "dtype", unpack_dtype),
-                                    {permute, scale, mean, deviation}, call.place.unpack()});
+                                    {permute, scale, mean, deviation},
+                                    call.place.unpack()});
     py::object result = wrap_tensor(std::move(batch));
-    return mask.defined() ? py::object(py::make_tuple(result, wrap_tensor(std::move(mask)))) : result;
+    return mask.defined() ? py::object(py::make_tuple(result, wrap_tensor(std::move(mask))))
+                          : result;
   });
 }
 
@@ -144,7 +159,8 @@ PyObject* call_pack(PyObject* module, PyObject* args, PyObject* keywords) {
     return nullptr;
   }
   return call.run([&] {
-    auto [values, offsets] = pack(rows, unpack_optional(dtype, "dtype", unpack_dtype), nulls, call.place.unpack());
+    auto [values, offsets] =
+        pack(rows, unpack_optional(dtype, "dtype", unpack_dtype), nulls, call.place.unpack());
     return packed.get()(wrap_tensor(std::move(values)), wrap_tensor(std::move(offsets)));
   });
 }
@@ -157,7 +173,8 @@ PyObject* call_as_tensors(PyObject* module, PyObject* args, PyObject* keywords) 
   PyObject* nulls = Py_None;
   PyObject* categories = Py_None;
   BatchCall call{"as_tensors", module, args, keywords};
-  if (!call.parse("O|O$OOOOpp:as_tensors", kNames.data(), &data, &fields, &float_dtype, &nulls, &categories)) {
+  if (!call.parse("O|O$OOOOpp:as_tensors", kNames.data(), &data, &fields, &float_dtype, &nulls,
+                  &categories)) {
     return nullptr;
   }
   return call.run([&] {
@@ -171,7 +188,8 @@ PyMethodDef batch_method(const char* name, PyCFunctionWithKeywords function, con
           METH_VARARGS | METH_KEYWORDS, manual};
 }
 
-constexpr const char* kStackManual = R"(stack(arrays, *, dtype=None, permute=None, scale=None, mean=None, std=None, out=None, device=None, pin_memory=False, non_blocking=False)
+constexpr const char* kStackManual =
+    R"(stack(arrays, *, dtype=None, permute=None, scale=None, mean=None, std=None, out=None, device=None, pin_memory=False, non_blocking=False)
 --
 
 Make one contiguous batch of samples of any kind, in one pass.
@@ -181,7 +199,8 @@ becomes (x * scale - mean) / std, rounded once to `dtype`. `mean` and `std` broa
 a sample as it is given, and `permute` then reorders its axes: (2, 0, 1) turns HWC into CHW.
 `out` is any destination that copy_into takes. It is returned, or on an error left untouched.)";
 
-constexpr const char* kPadManual = R"(pad(rows, *, dim=0, value=0, side='right', length=None, multiple_of=1, truncate=False, return_mask=False, nulls=None, dtype=None, permute=None, scale=None, mean=None, std=None, device=None, pin_memory=False, non_blocking=False)
+constexpr const char* kPadManual =
+    R"(pad(rows, *, dim=0, value=0, side='right', length=None, multiple_of=1, truncate=False, return_mask=False, nulls=None, dtype=None, permute=None, scale=None, mean=None, std=None, device=None, pin_memory=False, non_blocking=False)
 --
 
 Make one batch of samples that differ in length along `dim`, an axis or a tuple of them.
@@ -192,7 +211,8 @@ the given `side`. A longer row is an error unless `truncate`, which keeps its st
 `return_mask`, the result is the batch and a bool mask that is True on real values. With
 `nulls`, a null value becomes that number and a null row is empty. The rest is as in stack.)";
 
-constexpr const char* kPackManual = R"(pack(rows, *, dtype=None, nulls=None, device=None, pin_memory=False, non_blocking=False)
+constexpr const char* kPackManual =
+    R"(pack(rows, *, dtype=None, nulls=None, device=None, pin_memory=False, non_blocking=False)
 --
 
 Join rows of different lengths along their first axis, as Packed(values, offsets).
@@ -200,7 +220,8 @@ Join rows of different lengths along their first axis, as Packed(values, offsets
 Row i is values[offsets[i]:offsets[i + 1]], as jagged nested tensors and EmbeddingBag want.
 `rows` and `nulls` are as in pad. The values of one Arrow chunk are shared, not copied.)";
 
-constexpr const char* kAsTensorsManual = R"(as_tensors(data, fields=None, *, float_dtype=None, nulls=None, categories=None, device=None, pin_memory=False, non_blocking=False)
+constexpr const char* kAsTensorsManual =
+    R"(as_tensors(data, fields=None, *, float_dtype=None, nulls=None, categories=None, device=None, pin_memory=False, non_blocking=False)
 --
 
 Convert the arrays in nested containers, or the columns of a table, sharing where it can.
@@ -214,11 +235,10 @@ list of values, and gives positions in that list.)";
 }  // namespace
 
 void bind_batches(py::module_& module) {
-  static std::array<PyMethodDef, 5> methods{batch_method("stack", call_stack, kStackManual),
-                                            batch_method("pad", call_pad, kPadManual),
-                                            batch_method("pack", call_pack, kPackManual),
-                                            batch_method("as_tensors", call_as_tensors, kAsTensorsManual),
-                                            PyMethodDef{}};
+  static std::array<PyMethodDef, 5> methods{
+      batch_method("stack", call_stack, kStackManual), batch_method("pad", call_pad, kPadManual),
+      batch_method("pack", call_pack, kPackManual),
+      batch_method("as_tensors", call_as_tensors, kAsTensorsManual), PyMethodDef{}};
   if (PyModule_AddFunctions(module.ptr(), methods.data()) != 0) {
     throw py::error_already_set();
   }

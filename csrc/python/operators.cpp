@@ -35,8 +35,8 @@ c10::FunctionSchema parse_schema(const char* text) {
   return result;
 }
 
-/// Runs `body` on the operator's arguments with the GIL held, and pushes its result, or each of a tuple
-/// of results.
+/// Runs `body` on the operator's arguments with the GIL held, and pushes its result, or each of a
+/// tuple of results.
 void run_boxed(const c10::OperatorHandle& op, Stack& stack,
                c10::function_ref<c10::IValue(c10::ArrayRef<c10::IValue>)> body) {
   const py::gil_scoped_acquire gil;
@@ -109,8 +109,9 @@ void stack_kernel(const c10::OperatorHandle& op, Stack* operands) {
     Place place = place_of(values);
     // A default device arrives as if the caller had given it, and must not overrule `out`.
     place.device = out.is_none() ? place.device : std::nullopt;
-    return unpack_tensor(stack(object_of(values[0]), {values[1].toOptional<ScalarType>(),
-                                                      {permute, scale, mean, deviation}, out, place}));
+    return unpack_tensor(
+        stack(object_of(values[0]),
+              {values[1].toOptional<ScalarType>(), {permute, scale, mean, deviation}, out, place}));
   });
 }
 
@@ -123,10 +124,17 @@ void pad_kernel(const c10::OperatorHandle& op, Stack* operands) {
     const auto [length, multiple_of] = objects_of<2>(values, 4);
     const auto [permute, scale, mean, deviation] = objects_of<4>(values, 9);
     const bool with_mask = op.schema().returns().size() == 2;
-    auto [batch, mask] = pad(rows, {or_else(dim, 0), or_else(value, 0), values[3].toStringRef(), length,
-                                    or_else(multiple_of, 1), values[6].toBool(), with_mask,
-                                    object_of(values[7]), values[8].toOptional<ScalarType>(),
-                                    {permute, scale, mean, deviation}, place_of(values)});
+    auto [batch, mask] = pad(rows, {or_else(dim, 0),
+                                    or_else(value, 0),
+                                    values[3].toStringRef(),
+                                    length,
+                                    or_else(multiple_of, 1),
+                                    values[6].toBool(),
+                                    with_mask,
+                                    object_of(values[7]),
+                                    values[8].toOptional<ScalarType>(),
+                                    {permute, scale, mean, deviation},
+                                    place_of(values)});
     return with_mask ? c10::IValue(std::tuple(batch, mask)) : c10::IValue(batch);
   });
 }
@@ -194,9 +202,10 @@ void register_operators() {
       "bool pin_memory=False, bool non_blocking=False)";
   define<pad_kernel>(library, ("pad" + pad_arguments + " -> Tensor").c_str());
   define<pad_kernel>(library, ("pad_with_mask" + pad_arguments + " -> (Tensor, Tensor)").c_str());
-  define<pack_kernel>(library,
-                      "pack(Any rows, *, ScalarType? dtype=None, Any? nulls=None, Device? device=None, "
-                      "bool pin_memory=False, bool non_blocking=False) -> (Tensor values, Tensor offsets)");
+  define<pack_kernel>(
+      library,
+      "pack(Any rows, *, ScalarType? dtype=None, Any? nulls=None, Device? device=None, "
+      "bool pin_memory=False, bool non_blocking=False) -> (Tensor values, Tensor offsets)");
   define<copy_into_kernel>(library, "copy_into(Any dst, Any src) -> ()");
   define<is_device_type_kernel>(library, "is_device_type(Tensor tensor, str name) -> bool");
 }
