@@ -13,6 +13,7 @@ from groups import (
     libraries,
     mapped,
     memory,
+    ragged,
     scaling,
     stack,
 )
@@ -22,6 +23,7 @@ GROUPS: dict[str, ModuleType] = {
     "copies": copies,
     "libraries": libraries,
     "stack": stack,
+    "ragged": ragged,
     "jobs": jobs,
     "busy": busy,
     "integration": integration,
