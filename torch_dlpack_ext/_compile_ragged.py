@@ -10,8 +10,8 @@ from typing import Any
 import torch
 import torch._dynamo
 
-from . import Packed
 from ._compile_values import NUMBERS, NUMPY_VALUES, converted, is_valid, samples, varying_axes
+from ._packed import Packed
 
 
 def _require(condition: Any) -> None:
@@ -33,36 +33,44 @@ def _holds(dtype: torch.dtype, value: Any) -> bool:
 def _is_empty(row: Any) -> bool:
     """Whether a row has no say in the dtype or in the other axes."""
     if isinstance(row, (torch.Tensor, *NUMPY_VALUES)):
-        return row.ndim == 1 and row.shape[0] == 0
+        return torch.as_tensor(row).shape == (0,)
     return isinstance(row, (list, tuple)) and not row
+
+
+def _tensor_of(data: Any, dtype: Any = None, normalises: bool = False) -> torch.Tensor:
+    tensor: torch.Tensor = samples(data, dtype, normalises)
+    _require(tensor is not None)
+    return tensor
 
 
 def _own_dtype(data: Any) -> torch.dtype:
     if not isinstance(data, (list, tuple)):
-        values = samples(data)
-        _require(values is not None)
-        return torch.as_tensor(values).dtype
+        return _tensor_of(data).dtype
     dtype = torch.bool
     for item in data:
         dtype = torch.promote_types(dtype, _own_dtype(item))
     return dtype
 
 
-def _read(rows: Any, dtype: Any, scale: Any = None, mean: Any = None, std: Any = None) -> list[Any]:
-    """The rows that are not empty, as tensors of one rank, dtype and device, with their final values."""
+def _read(
+    rows: Any, dtype: Any, scale: Any = None, mean: Any = None, std: Any = None
+) -> tuple[list[Any], Any]:
+    """The rows that are not empty, as tensors of one rank and device, and the dtype to convert them with."""
     _require(isinstance(rows, (list, tuple)))
     rows = [row for row in rows if not _is_empty(row)]
     _require(rows)
     normalises = scale is not None or mean is not None or std is not None
     if dtype is None and not normalises:
-        dtype = _own_dtype(rows)  # Each number is rounded once, to the final dtype, so that is found first.
-    tensors = [samples(row, dtype, normalises) for row in rows]
+        # Each number is rounded once, to the final dtype, so that is found first.
+        filled = [row for row in rows if isinstance(row, (list, tuple)) or _tensor_of(row).numel() > 0]
+        dtype = _own_dtype(filled or rows[0])
+    tensors = [_tensor_of(row, dtype, normalises) for row in rows]
     first = tensors[0]
     for row in tensors:
-        _require(row is not None and row.ndim == first.ndim > 0 and row.device == first.device)
+        _require(row.ndim == first.ndim > 0 and row.device == first.device)
         _require(is_valid(row[None], dtype, None, scale, mean, std))
         _require(not normalises or row.dtype == first.dtype)
-    return [converted(row[None], dtype, None, scale, mean, std)[0] for row in tensors]
+    return tensors, dtype
 
 
 def _with_empty_rows(rows: Any, tensors: list[Any], empty: torch.Tensor) -> list[Any]:
@@ -107,11 +115,10 @@ def pad(
     pin_memory: bool = False,
     non_blocking: bool = False,
 ) -> Any:
-    tensors = _read(rows, dtype, scale, mean, std)
+    tensors, dtype = _read(rows, dtype, scale, mean, std)
     first, ndim = tensors[0], tensors[0].ndim
     _require(not pin_memory and side in ("left", "right"))
     _require(is_valid(first[None], None, permute, None, None, None))
-    _require(_holds(first.dtype, value) and (nulls is None or _holds(first.dtype, nulls)))
 
     dims = _per_axis(dim, len(dim) if isinstance(dim, (list, tuple)) else 1, -ndim)
     axes = [axis + ndim if axis < 0 else axis for axis in dims]
@@ -132,7 +139,9 @@ def pad(
     )
 
     window = tuple(slice(size) for size in kept)
-    tensors = [row[window] for row in _with_empty_rows(rows, tensors, first.new_empty(empty))]
+    tensors = [converted(row[window][None], dtype, None, scale, mean, std)[0] for row in tensors]
+    _require(_holds(tensors[0].dtype, value) and (nulls is None or _holds(tensors[0].dtype, nulls)))
+    tensors = _with_empty_rows(rows, tensors, tensors[0].new_empty(empty))
     batch = torch.stack([_padded(row, shape, value, side) for row in tensors])
     batch = _placed(converted(batch, None, permute), device, non_blocking)
     if not return_mask:
@@ -152,14 +161,14 @@ def pack(
     pin_memory: bool = False,
     non_blocking: bool = False,
 ) -> Packed:
-    tensors = _read(rows, dtype)
+    tensors, dtype = _read(rows, dtype)
     first = tensors[0]
-    _require(not pin_memory and (nulls is None or _holds(first.dtype, nulls)))
+    _require(not pin_memory and (nulls is None or _holds(dtype, nulls)))
     _require(all(row.shape[1:] == first.shape[1:] for row in tensors))
     offsets = [0]
     for row in _with_empty_rows(rows, tensors, first[:0]):
         offsets.append(offsets[-1] + row.shape[0])
-    values = _placed(torch.cat(tensors).contiguous(), device, non_blocking)
+    values = _placed(torch.cat([converted(row, dtype) for row in tensors]), device, non_blocking)
     return Packed(values, torch.tensor(offsets, device=values.device))
 
 
@@ -175,9 +184,7 @@ def _tree(data: Any, float_dtype: Any, device: Any, non_blocking: bool) -> Any:
     dtype = _own_dtype(data)
     if float_dtype is not None and dtype.is_floating_point:
         dtype = float_dtype
-    leaf = samples(data, dtype)
-    _require(leaf is not None)
-    return _placed(leaf.to(dtype), device, non_blocking)
+    return _placed(_tensor_of(data, dtype).to(dtype), device, non_blocking)
 
 
 def as_tensors(
