@@ -24,8 +24,10 @@ def to_sparse_tensor(matrix: Any) -> torch.Tensor:
     if matrix.format == "coo":
         coordinates = matrix.coords if hasattr(matrix, "coords") else (matrix.row, matrix.col)
         indices = _C.stack(coordinates, dtype=torch.int64, device="cpu")
+        if ((indices < 0) | (indices >= _C.tensor(matrix.shape, device="cpu")[:, None])).any():
+            raise ValueError(f"expected the indices of a sparse matrix to lie inside its shape, {matrix.shape}")
         return torch.sparse_coo_tensor(
-            indices, _shared(matrix.data), matrix.shape, device="cpu", check_invariants=True
+            indices, _shared(matrix.data), matrix.shape, device="cpu", check_invariants=False
         )
     # A new matrix over the same arrays has no stale flags, and checking it leaves the caller's as it is.
     matrix = type(matrix)((matrix.data, matrix.indices, matrix.indptr), shape=matrix.shape)

@@ -113,10 +113,9 @@ py::handle Fields::categories() {
   return categories_.find(path_);
 }
 
-py::object Fields::call(py::handle function, py::handle column) {
-  py::object result;
+void Fields::naming_key(c10::function_ref<void()> work) const {
   try {
-    result = function(column);
+    work();
   } catch (py::error_already_set& error) {
     // Only the built-in classes are sure to be made from a message alone.
     for (PyObject* type : {PyExc_ValueError, PyExc_TypeError, PyExc_OverflowError}) {
@@ -127,6 +126,11 @@ py::object Fields::call(py::handle function, py::handle column) {
     }
     throw;
   }
+}
+
+py::object Fields::call(py::handle function, py::handle column) {
+  py::object result;
+  naming_key([&] { result = function(column); });
   const bool has_place = place().device || place().pin_memory;
   return has_place ? place_tensors(result, place(), path_) : result;
 }

@@ -34,6 +34,8 @@ class Fields {
   /// The list of its values, or null if it is not categorical.
   py::handle categories();
 
+  /// Runs work that does not know the key, and adds that to the message of what it raises.
+  void naming_key(c10::function_ref<void()> work) const;
   /// Calls `function` on `column`, and places the tensors that it returns. Errors name the key.
   py::object call(py::handle function, py::handle column);
   [[nodiscard]] std::optional<ScalarType> float_dtype() const { return arguments_.float_dtype; }

@@ -2,14 +2,17 @@
 
 #include <c10/util/accumulate.h>
 
+#include "assemble/column_result.h"
 #include "assemble/position.h"
 #include "assemble/walk.h"
 #include "core/to_tensor.h"
 #include "runtime/modes.h"
 #include "runtime/native_stack.h"
 #include "runtime/torch_python.h"
+#include "sources/columnar.h"
 #include "sources/libraries.h"
 #include "sources/numpy.h"
+#include "sources/tensor.h"
 
 namespace tde {
 namespace {
@@ -37,6 +40,23 @@ ObjectRows::ObjectRows(py::handle rows, std::optional<ScalarType> dtype, const F
   }
 }
 
+void ObjectRows::read_with_nulls(py::handle object, const Traits& traits) {
+  Columnar read = read_columnar(object, traits);
+  py::object stand_in = read.rows ? read.rows : read.array;
+  if (read.column && read.column->column.leaf().has_numbers()) {
+    const Column& column = read.column->column;
+    const bool converts = survey_.dtype.is_given() && survey_.nulls->is_given() &&
+                          !survey_.nulls->fits(column.leaf().element.type);
+    stand_in =
+        wrap_tensor(assemble_column(column, std::make_shared<Owner>(std::move(read.column->owner)),
+                                    converts ? survey_.dtype.type() : column.leaf().element.type,
+                                    survey_.nulls->number(), locate_, {}));
+  }
+  if (stand_in) {
+    survey_.readings.remember(object, {{std::nullopt, std::move(stand_in)}});
+  }
+}
+
 py::object ObjectRows::items_of(py::handle object, const Traits& traits) {
   if (traits.kind == Kind::ListOrTuple) {
     return hold(object);
@@ -45,6 +65,10 @@ py::object ObjectRows::items_of(py::handle object, const Traits& traits) {
                           ? view_ndarray(object, view)
                           : traits.kind != Kind::Other || object.is_none()) {
     return {};
+  }
+  if (traits.kind == Kind::Other && !traits.is_table && !survey_.readings.knows(object) &&
+      (survey_.nulls->is_given() || index_.empty())) {
+    read_with_nulls(object, traits);
   }
   Interpretation& source = *survey_.readings.recall(object, traits).source;
   if (source.items.is(object)) {  // It may compute its items, so it is asked for them only once.
@@ -154,7 +178,7 @@ void ObjectRows::measure_array(py::handle object, const Traits& traits, int64_t 
   if (axis > 0 && is_empty(shape)) {
     type_of_empty_array_ = type_of_empty_array_.value_or(survey_.dtype.type());
     survey_.dtype = before;
-    if (shape.size() == 1) {
+    if (shape.size() == 1 && axis + 1 < extents_->ndim()) {
       return add_node({}, 0);
     }
   }
@@ -252,6 +276,11 @@ void ObjectRows::walk_piece(py::handle piece, IntArrayRef shape, RowWriter*& wri
     check_signals();
   }
   if (is_empty(shape)) {
+    // It has no say in the dtype, but the result is still to be part of its graph.
+    if (writer != nullptr && is_tensor(piece) && records_history(unpack_tensor(piece))) {
+      writer->aim(nullptr, {});
+      writer->defer(piece, {});
+    }
     return;
   }
   if (writer == nullptr) {

@@ -42,6 +42,9 @@ class ObjectRows final : public RaggedRows {
     }
   };
 
+  /// The usual reading of a column refuses its nulls. This one fills them, or leaves them as None
+  /// among Python objects, and gives the survey the result to stand for the column.
+  void read_with_nulls(py::handle object, const Traits& traits);
   /// The object's items as a list or tuple, or null if it is an array or a number.
   py::object items_of(py::handle object, const Traits& traits);
   Depth depth_of(py::handle object, int64_t levels_above);

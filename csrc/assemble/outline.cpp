@@ -45,7 +45,8 @@ class Descent {
       case Kind::String:
         // torch takes a string in a list for a sequence of strings, and runs out of dimensions.
         refuse_string(item, where(),
-                      outline_.shape.empty() || classify(root_).kind == Kind::NdArray
+                      outline_.shape.empty() || survey_.rules == Rules::Exact ||
+                              classify(root_).kind == Kind::NdArray
                           ? PyExc_TypeError
                           : PyExc_ValueError);
       case Kind::Bool:

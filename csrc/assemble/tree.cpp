@@ -104,9 +104,11 @@ py::object convert_tensor(py::handle object, const Fields& fields) {
                          .convert(tensor, fields.dtype_for(tensor.scalar_type()), /*copy=*/false));
 }
 
-py::object convert_sparse(py::handle matrix, Fields& fields) {
+py::object convert_sparse(py::handle matrix, const Fields& fields) {
   static Imported to_sparse_tensor("torch_dlpack_ext._sparse", "to_sparse_tensor");
-  return convert_tensor(to_sparse_tensor.get()(matrix), fields);
+  py::object tensor;
+  fields.naming_key([&] { tensor = to_sparse_tensor.get()(matrix); });
+  return convert_tensor(tensor, fields);
 }
 
 /// An object that is no container, and of no class that has a conversion of its own.

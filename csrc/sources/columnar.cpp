@@ -88,7 +88,7 @@ std::optional<OwnedColumn> read_list_column(py::handle object, const Traits& tra
   std::optional<ArrowImport> read = import_column(object, traits, [](const Column& type) {
     const Column& values = type.leaf();
     if (type.has_lists() && !values.has_numbers() && values.form != Column::Form::Decimals) {
-      fail(PyExc_TypeError, "expected lists of numbers, but found lists of ",
+      fail(PyExc_TypeError, "expected rows that are lists of numbers, but found lists of ",
            arrow_type_text(values));
     }
     return type.has_lists();

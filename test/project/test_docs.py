@@ -97,4 +97,7 @@ def test_stubs_declare_the_names_of_the_module():
 @pytest.mark.parametrize(("stub", "function"), list(callable_stubs()))
 def test_stub_has_the_parameters_of_the_function(stub, function):
     actual = ast.parse(f"def f{inspect.signature(function)}: ...").body[0]
+    for at, default in enumerate(stub.args.kw_defaults):
+        if default is None and stub.decorator_list:  # An overload may require what is optional.
+            stub.args.kw_defaults[at] = actual.args.kw_defaults[at]
     assert parameters_of(stub.args) == parameters_of(actual.args)
