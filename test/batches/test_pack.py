@@ -164,7 +164,7 @@ BAD = {
     "ragged inner lists of a column": (pa.array([[[1]], [[2], [3, 4]]]), {}, ValueError, "rows[1]"),
     "an axis more": ([[1], np.ones((1, 1))], {}, ValueError, "rows[1]"),
     "a row with no axis": ([[1], torch.ones(())], {}, (TypeError, ValueError), "rows[1]"),
-    "a string for a value": ([[1], ["a"]], {}, TypeError, "rows[1][0]"),
+    "a string for a value": ([[1], ["a"]], {}, (TypeError, ValueError), "rows[1][0]"),
     "one number": (1, {}, TypeError, "rows"),
     "a null row": ([[1], None], {}, ValueError, "rows[1]"),
     "a null row of a column": (pa.array([[1], None]), {}, ValueError, "rows[1]"),

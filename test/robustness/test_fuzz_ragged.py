@@ -148,7 +148,7 @@ def test_validity(encoded):
     fuzz(check, 200)
 
 
-def spoil(rng, column):
+def spoil(rng, column, is_root):
     """Sends one offset, size or code of a row out of range. Returns False if the column has no such row."""
     if not column.length or not column.children:
         return False
@@ -157,7 +157,8 @@ def spoil(rng, column):
     limits = np.iinfo(buffer.dtype)
     if column.format in (b"+l", b"+L"):
         row += rng.randrange(2)
-        if row > column.array["offset"] and rng.random() < 0.3:
+        # Further down, the row that then runs backwards may be unused, and the next one merely longer.
+        if is_root and row > column.array["offset"] and rng.random() < 0.3:
             buffer[row] = buffer[row - 1] - 1
             return True
     first_past = size if isinstance(column, Encoded) else size + 1
@@ -169,10 +170,10 @@ def spoil(rng, column):
 def test_positions_out_of_range(encoded):
     def check(rng):
         chunks, rows, depth = random_case(rng, 0, encoded)
-        column = rng.choice(chunks)
+        column = root = rng.choice(chunks)
         while rng.random() < 0.4 and column.children[0].children:
             column = column.children[0]
-        spoiled = spoil(rng, column)
+        spoiled = spoil(rng, column, column is root)
         # What no row refers to may go unchecked, so long as the rows come out right.
         accepted = convert(rng, chunks, rows, depth, None)
         assert accepted or spoiled
