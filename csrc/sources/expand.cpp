@@ -48,7 +48,8 @@ void require_equal_width(Column& list, size_t index, int64_t first, int64_t coun
                               : list.integer(chunk, row + 1) - list.integer(chunk, row);
     if (list.width >= 0 && width != list.width) {
       fail(PyExc_ValueError, "expected Arrow lists of equal length ", list.width,
-           ", but found one of length ", width, "; pad the ragged lists first");
+           ", but found one of length ", width,
+           "; pad the ragged lists with pad(), or join them with pack()");
     }
     list.width = width;
   }
