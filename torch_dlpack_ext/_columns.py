@@ -141,6 +141,8 @@ def _of_categorical(array: Any) -> Stored:
 
 def of_numpy(array: Any) -> object:
     np = sys.modules["numpy"]
+    if not isinstance(array, np.ndarray):
+        return array
     if array.dtype.names is not None:
         return [(name, array[name]) for name in array.dtype.names]
     mask = np.ma.getmaskarray(array) if hasattr(array, "mask") else None

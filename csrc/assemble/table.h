@@ -8,9 +8,8 @@
 namespace tde {
 
 /// Takes a table or a column of Arrow, polars or pandas, or a NumPy array of records, dates,
-/// strings or objects. Returns null for any other object, and for a column of Python objects that
-/// are not strings or categories, which the caller reads as a sequence. The caller has already
-/// dealt with a function for the object's own key.
+/// strings or objects. Returns null for any other object. The caller has already dealt with a
+/// function for the object's own key.
 py::object convert_columnar(py::handle object, const Traits& traits, Fields& fields);
 
 /// The int64 positions in `fields.categories()`, which is not null, of a list or tuple of values or

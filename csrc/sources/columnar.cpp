@@ -58,6 +58,26 @@ Columnar read_arrow_columnar(py::handle object, const Traits& traits) {
   return {.column = StoredColumn{{std::move(read->column), Owner(std::move(read->held))}}};
 }
 
+/// As in the constructors, a device's protocols come before Arrow, and a sequence whose export is
+/// broken is left to be read by its items.
+Columnar read_unknown_producer(py::handle object, const Traits& traits) {
+  const auto comes_first = [&](Offer offer) {
+    return traits.type_offers(offer) && !traits.library->skips(offer);
+  };
+  if (!traits.is_table && (comes_first(Offer::DLPack) || comes_first(Offer::CudaArrayInterface))) {
+    return {};
+  }
+  try {
+    return read_arrow_columnar(object, traits);
+  } catch (const py::error_already_set& error) {
+    if (!error.matches(PyExc_ValueError) || !traits.is_sequence || traits.agrees ||
+        traits.is_table) {
+      throw;
+    }
+    return {};
+  }
+}
+
 }  // namespace
 
 Columnar read_columnar(py::handle object, const Traits& traits) {
@@ -65,7 +85,7 @@ Columnar read_columnar(py::handle object, const Traits& traits) {
   static Imported items_class("torch_dlpack_ext._columns", "Items");
   Imported* take_apart = traits.library->take_apart;
   if (take_apart == nullptr) {
-    return read_arrow_columnar(object, traits);
+    return read_unknown_producer(object, traits);
   }
   const py::object parts = take_apart->get()(object);
   if (PyList_CheckExact(parts.ptr())) {

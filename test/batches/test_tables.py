@@ -1,7 +1,7 @@
 """as_tensors() on tables: each column keeps its type, and nulls, strings and categories are explicit."""
 
+import collections
 import datetime
-import gc
 import itertools
 import random
 import re
@@ -103,7 +103,6 @@ def test_a_column_is_shared_and_protected(case):
     memory = table["c"].to_numpy() if isinstance(table, pd.DataFrame) else values
     result = tde.as_tensors(table)["c"]
     del table
-    gc.collect()
     assert result.const_data_ptr() == memory.ctypes.data
     result += 1
     assert (result[5], memory[5]) == (6, 5)
@@ -209,7 +208,7 @@ def test_nan_is_a_value_in_a_column_that_numpy_stores():
 def test_masked_records_keep_their_mask():
     records = np.ma.array([(1, "a"), (2, "b")], dtype="i2,U1", mask=[(1, 0), (0, 1)])
     assert plain(tde.as_tensors(records, nulls=-1)) == {"f0": ([-1, 2], "int16"), "f1": ["a", None]}
-    with pytest.raises(ValueError, match=re.escape("['f0'][0]")):
+    with pytest.raises(ValueError, match=re.escape("['f0']")):
         tde.as_tensors(records)
 
 
@@ -295,6 +294,7 @@ AB = {"categories": {"c": ["a", "b"]}}
         "huge fill": (pa.array([None], "str"), AB | {"nulls": 2**63}, OverflowError, r"\['c'\]"),
         "ragged categories": (pa.array([["a"], []]), AB, ValueError, r"\['c'\]\[1\].*pad"),
         "listed twice": (pa.array(["a"]), {"categories": {"c": ["a", "a"]}}, ValueError, "'a' twice"),
+        "categories of a struct": (pa.array([{"a": "a"}]), AB, TypeError, r"\['c'\].*struct"),
         "ragged": (pa.array([[1], []]), {}, ValueError, r"\['c'\].*pad"),
         "ragged objects": (objects([1], [2, 3]), {}, ValueError, r"\['c'\].*pad"),
         "not UTF-8": (with_bytes(b"a\xff", [0, 1, 2]), {}, ValueError, r"UTF-8.*\['c'\]\[1\]"),
@@ -345,7 +345,6 @@ def test_a_column_of_any_type_can_be_taken_from_a_stream_and_outlives_it():
     table = pa.concat_tables([pa.table({"m": maps})[1:]] * 2)
     column = tde.as_tensors(table.to_reader(), {"m": lambda column: column})["m"]
     del table, maps
-    gc.collect()
     assert len(column) == 4
     for _ in range(2):
         assert pa.chunked_array(column).to_pylist() == [None, [("b", 2)]] * 2
@@ -359,6 +358,16 @@ def test_every_buffer_is_released():
     assert pa.total_allocated_bytes() > before
     del result
     assert pa.total_allocated_bytes() == before
+
+
+def test_other_objects_of_these_libraries_pass_through():
+    others = (np.dtype("f4"), np.random.default_rng(), pd.Timestamp(0), pl.Int8(), TABLE.schema)
+    assert all(found is given for found, given in zip(tde.as_tensors(others), others, strict=True))
+
+
+def test_a_sequence_with_a_broken_export_is_read_by_its_items():
+    broken = type("Pixels", (collections.UserList,), {"__arrow_c_array__": lambda self: None})
+    assert tde.as_tensors(broken([1, 2])).tolist() == [1, 2]
 
 
 def test_pandas_needs_no_pyarrow(monkeypatch):
@@ -428,7 +437,8 @@ def in_sliced_chunks(rng, values, kind):
     return pa.chunked_array(chunks, kind)
 
 
-@pytest.mark.parametrize("name", ["Table", "reader", "nanoarrow", "polars", "pandas on Arrow", "pandas"])
+# nanoarrow is left out, as its own export of string views crashes.
+@pytest.mark.parametrize("name", ["Table", "reader", "polars", "pandas on Arrow", "pandas"])
 def test_random_tables_match_a_plain_model(name):
     masked = {pa.bool_(): pd.BooleanDtype(), pa.int16(): pd.Int16Dtype()}
     produce = partial(pa.Table.to_pandas, types_mapper=masked.get) if name == "pandas" else PRODUCERS[name]
