@@ -78,10 +78,8 @@ bool are_plain_lists(const Column& column, size_t chunk) {
 }
 
 /// The items of one row of lists, with no column if the row is null.
-[[gnu::always_inline]] inline Stretch items_or_null(const Column& lists, size_t chunk,
-                                                    int64_t row) {
-  const Stretch stored =
-      are_plain_lists(lists, chunk) ? Stretch{&lists, row, 1} : resolve_row(lists, chunk, row);
+Stretch items_or_null(const Column& lists, size_t chunk, int64_t row) {
+  const Stretch stored = resolve_row(lists, chunk, row);
   if (stored.count == 0) {
     return {nullptr, 0, 0};
   }
@@ -92,6 +90,28 @@ bool are_plain_lists(const Column& column, size_t chunk) {
   const Column& lengths = level.children[1];
   return {&level.children.front(), level.integer(level.chunks[chunk], stored.first),
           lengths.integer(lengths.chunks[chunk], stored.first)};
+}
+
+/// Calls `visit(i, items)` with the items_or_null() of each of `rows` in turn.
+template <class Visitor>
+void for_each_row(Stretch rows, size_t chunk, Visitor visit) {
+  const Column& lists = *rows.column;
+  const auto by_offsets = [&]<class Offset>(Offset) {
+    const std::byte* const offsets = lists.chunks[chunk].data;
+    const auto base = load<Offset>(offsets);
+    const std::byte* next = offsets + rows.first * sizeof(Offset);
+    for (int64_t i = 0, start = load<Offset>(next); i < rows.count; ++i) {
+      const int64_t end = load<Offset>(next += sizeof(Offset));
+      visit(i, Stretch{lists.children.data(), start - base, end - start});
+      start = end;
+    }
+  };
+  if (lists.form == Column::Form::List && rows.count > 0 && are_plain_lists(lists, chunk)) {
+    return lists.element.type == ScalarType::Int ? by_offsets(int32_t{}) : by_offsets(int64_t{});
+  }
+  for (int64_t i = 0; i < rows.count; ++i) {
+    visit(i, items_or_null(lists, chunk, rows.first + i));
+  }
 }
 
 }  // namespace
@@ -168,10 +188,9 @@ void ColumnRows::measure_rows(Stretch rows, size_t chunk, int64_t level, int64_t
   const bool looks_inside = suspect_values_ != nullptr || level + 1 < last_level();
   const int64_t axis = axes_[level + 1];
   index_.push_back(0);
-  for (int64_t i = 0; i < rows.count; ++i) {
+  for_each_row(rows, chunk, [&](int64_t i, Stretch items) {
     extents_->tick();
     index_.back() = first_index + i;
-    Stretch items = items_or_null(*rows.column, chunk, rows.first + i);
     if (items.column == nullptr && !nulls_.is_given()) {
       refuse_null(locate({}));
     }
@@ -181,12 +200,11 @@ void ColumnRows::measure_rows(Stretch rows, size_t chunk, int64_t level, int64_t
         measure_rows(items, chunk, level + 1, 0);
       }
     }
-  }
+  });
   index_.pop_back();
 }
 
-Stretch ColumnRows::items_of(const Column& lists, size_t chunk, int64_t row, int64_t level) const {
-  Stretch items = items_or_null(lists, chunk, row);
+inline Stretch ColumnRows::as_written(Stretch items, int64_t level) const {
   if (items.column == nullptr) {
     return {&null_column(), 0, level < last_ragged_level_ ? 0 : shape_[level + 1]};
   }
@@ -228,18 +246,15 @@ void ColumnRows::write_rows(const Writing& writing, Stretch rows, int64_t level,
   }
   const int64_t step = canvas.block().strides[level + 1];
   const bool holds_plain_values = level + 1 == last_level() && !affine;
-  for (int64_t i = 0; i < rows.count; ++i, out += stride) {
-    const Stretch items = items_of(*rows.column, chunk, rows.first + i, level);
-    std::byte* const start = canvas.frame(out, level + 1, items.count);
-    if (items.count == 0) {
-      continue;
-    }
-    if (holds_plain_values) {
+  for_each_row(rows, chunk, [&](int64_t i, Stretch stored) {
+    const Stretch items = as_written(stored, level);
+    std::byte* const start = canvas.frame(out + i * stride, level + 1, items.count);
+    if (items.count > 0 && holds_plain_values) {
       values.write(items, chunk, start, step, {});
-    } else {
+    } else if (items.count > 0) {
       write_rows(writing, items, level + 1, start, varies ? i : term);
     }
-  }
+  });
 }
 
 void ColumnRows::share_rows(const Writing& writing, Stretch rows, int64_t level,
@@ -296,10 +311,11 @@ void ColumnRows::mark_rows(const Canvas& canvas, Stretch rows, size_t chunk, int
   if (level == last_ragged_level_) {
     return mark_true(out, rows.count, stride);
   }
-  for (int64_t i = 0; i < rows.count; ++i, out += stride) {
-    const Stretch items = items_of(*rows.column, chunk, rows.first + i, level);
-    mark_rows(canvas, items, chunk, level + 1, canvas.frame(out, level + 1, items.count));
-  }
+  for_each_row(rows, chunk, [&](int64_t i, Stretch stored) {
+    const Stretch items = as_written(stored, level);
+    mark_rows(canvas, items, chunk, level + 1,
+              canvas.frame(out + i * stride, level + 1, items.count));
+  });
 }
 
 void ColumnRows::mark(const Block& mask, bool pads_left) {
@@ -347,14 +363,12 @@ at::Tensor ColumnRows::dense(const Place& place) {
 }
 
 void ColumnRows::write_offsets(int64_t* offsets) const {
-  *offsets = 0;
+  int64_t total = *offsets++ = 0;
+  const bool is_permuted = axes_[1] != 1;
   for (size_t chunk = 0; chunk < column_.chunks.size(); ++chunk) {
-    for (int64_t row = 0; row < column_.chunks[chunk].length; ++row, ++offsets) {
-      const Stretch items = items_or_null(column_, chunk, row);
-      offsets[1] =
-          offsets[0] +
-          (axes_[1] == 1 || items.column == nullptr ? items.count : shape_[last_ragged_level_]);
-    }
+    for_each_row({&column_, 0, column_.chunks[chunk].length}, chunk, [&](int64_t, Stretch items) {
+      *offsets++ = total += is_permuted ? shape_[last_ragged_level_] : items.count;
+    });
   }
 }
 
@@ -391,9 +405,9 @@ at::Tensor ColumnRows::join(IntArrayRef shape, const Place& place) {
     const int64_t rows = column_.chunks[writing.chunk].length;
     if (is_one_stretch) {
       append(all_items({&column_, 0, rows}, writing.chunk));
-    }
-    for (int64_t row = 0; row < rows && !is_one_stretch; ++row) {
-      append(items_or_null(column_, writing.chunk, row));
+    } else {
+      for_each_row({&column_, 0, rows}, writing.chunk,
+                   [&](int64_t, Stretch items) { append(items); });
     }
   }
   return placement.deliver(std::move(result));

@@ -36,9 +36,9 @@ class ColumnRows final : public RaggedRows {
   struct Writing;
 
   [[nodiscard]] int64_t last_level() const { return std::ssize(axes_) - 1; }
-  /// What a row at `level` holds. A null row holds nothing, or nulls where it cannot be padded.
-  [[nodiscard]] Stretch items_of(const Column& lists, size_t chunk, int64_t row,
-                                 int64_t level) const;
+  /// What is written for the items of a row at `level`: as many as are kept. A null row has none,
+  /// or nulls where it cannot be padded.
+  [[nodiscard]] Stretch as_written(Stretch items, int64_t level) const;
   void measure_rows(Stretch rows, size_t chunk, int64_t level, int64_t first_index);
   /// The same memory, with its axes in the order of the levels.
   [[nodiscard]] Block by_level(const Block& block) const;

@@ -28,7 +28,21 @@ int64_t store_run(PyObject* const* items, int64_t count, KindSet kinds, std::byt
   const PyTypeObject* floats = if_wanted(Kind::Float, &PyFloat_Type);
   const PyTypeObject* ints = if_wanted(Kind::Int, &PyLong_Type);
   const PyTypeObject* bools = if_wanted(Kind::Bool, &PyBool_Type);
+  using Through = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
+  constexpr int64_t kBeyondSmall = int64_t{1} << 31;
+  const int64_t lowest = checked ? std::max(range.lowest, -kBeyondSmall) : -kBeyondSmall;
+  const uint64_t span =
+      (checked ? std::min<uint64_t>(range.highest, kBeyondSmall) : kBeyondSmall) - lowest;
   for (int64_t i = 0; i < count; ++i, out += step) {
+    // Small ints that fit, which token lists consist of, have a loop with no call and few branches.
+    for (int64_t small = 0; Py_TYPE(items[i]) == ints && compat::read_small_int(items[i], small) &&
+                            static_cast<uint64_t>(small - lowest) <= span;
+         out += step) {
+      store(out, c10::convert<T>(static_cast<Through>(small)));
+      if (++i == count) {
+        return count;
+      }
+    }
     PyObject* item = items[i];
     const PyTypeObject* type = Py_TYPE(item);
     int64_t integer = 0;
@@ -40,7 +54,6 @@ int64_t store_run(PyObject* const* items, int64_t count, KindSet kinds, std::byt
       store(out, c10::convert<T>(real));
     } else if ((type == ints || type == bools) && read_int(item, integer) &&
                (!checked || range.holds(integer))) {
-      using Through = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
       store(out, c10::convert<T>(static_cast<Through>(integer)));
     } else {
       return i;

@@ -12,22 +12,6 @@
 namespace tde {
 namespace {
 
-/// A reader does not know which key it is reading, so that is added to what it raises.
-Columnar read_at_key(py::handle object, const Traits& traits, const Fields& fields) {
-  try {
-    return read_columnar(object, traits);
-  } catch (py::error_already_set& error) {
-    if (!error.type().is(py::handle(PyExc_ValueError)) &&
-        !error.type().is(py::handle(PyExc_TypeError))) {
-      throw;
-    }
-    raise_message(
-        error.type().ptr(),
-        c10::str("cannot read ", fields.where(), ": ", std::string(py::str(error.value()))),
-        &error);
-  }
-}
-
 py::dict convert_members(const py::list& members, Fields& fields) {
   if (fields.categories()) {
     fail(PyExc_TypeError, "expected a column of values for the categories of ", fields.where(),
@@ -100,7 +84,8 @@ py::object convert_plain_array(py::handle array, const Library& library, Fields&
 }  // namespace
 
 py::object convert_columnar(py::handle object, const Traits& traits, Fields& fields) {
-  Columnar read = read_at_key(object, traits, fields);
+  Columnar read;
+  fields.naming_key([&] { read = read_columnar(object, traits); });
   if (read.members) {
     return convert_members(read.members, fields);
   }
