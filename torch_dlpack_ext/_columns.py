@@ -204,20 +204,12 @@ def _of_objects(items: list[Any], shape: tuple[int, ...]) -> object:
     present = [item for item in items if item is not None]
     if kinds == {dict} and all(item.keys() == present[0].keys() for item in present):
         return [(key, _as_ndarray([item and item[key] for item in items], shape)) for key in present[0]]
-    if kinds <= {list, np.ndarray}:
-        has_nulls = len(present) < len(items) or any(type(row) is list and _has_none(row) for row in present)
-        if has_nulls and (inner := _one_level_down(items, shape)):
-            return _of_objects(*inner)
-    elif (values := _as_numbers(present, kinds)) is not None:
+    if (values := _as_numbers(present, kinds)) is not None:
         mask = np.array([item is None for item in items])
         spread = np.zeros(len(items), values.dtype)
         spread[~mask] = values
         return _with_nulls(spread.reshape(shape), mask)
     return Items(items if len(shape) == 1 else _as_ndarray(items, shape).tolist())
-
-
-def _has_none(row: list[Any]) -> bool:
-    return type(None) in map(type, row)
 
 
 def _as_ndarray(items: list[Any], shape: tuple[int, ...]) -> Any:

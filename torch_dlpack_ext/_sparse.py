@@ -25,7 +25,7 @@ def to_sparse_tensor(matrix: Any) -> torch.Tensor:
         coordinates = matrix.coords if hasattr(matrix, "coords") else (matrix.row, matrix.col)
         indices = _C.stack(coordinates, dtype=torch.int64, device="cpu")
         if ((indices < 0) | (indices >= _C.tensor(matrix.shape, device="cpu")[:, None])).any():
-            raise ValueError(f"expected the indices of a sparse matrix to lie inside its shape, {matrix.shape}")
+            raise ValueError(f"expected sparse indices inside the shape {matrix.shape}")
         return torch.sparse_coo_tensor(
             indices, _shared(matrix.data), matrix.shape, device="cpu", check_invariants=False
         )

@@ -58,3 +58,13 @@ def scatter(values: torch.Tensor, mask: torch.Tensor, shape: tuple[int, ...], va
 def refill(batch: torch.Tensor, mask: torch.Tensor, value: complex) -> torch.Tensor:
     """Puts `value` back in the padding of a batch that has been normalised whole."""
     return torch.where(mask, batch, batch.new_full((), value)).contiguous()
+
+
+def with_nones(zeros: torch.Tensor, ones: torch.Tensor) -> Any:
+    """A column as nested lists of tensors and None, given it with its nulls as 0 and again as 1."""
+    is_null = (zeros == 0) & (ones == 1)
+    if not is_null.any():
+        return zeros
+    if zeros.ndim > 1:
+        return [with_nones(*pair) for pair in zip(zeros, ones, strict=True)]
+    return [None if null else value for value, null in zip(zeros, is_null.tolist(), strict=True)]

@@ -16,6 +16,7 @@ from groups import (
     ragged,
     scaling,
     stack,
+    tables,
 )
 
 GROUPS: dict[str, ModuleType] = {
@@ -24,6 +25,7 @@ GROUPS: dict[str, ModuleType] = {
     "libraries": libraries,
     "stack": stack,
     "ragged": ragged,
+    "tables": tables,
     "jobs": jobs,
     "busy": busy,
     "integration": integration,

@@ -36,7 +36,7 @@ bool is_mapping(py::handle object) {
          (type_has(object, keys) && py::isinstance(object, mapping.get()));
 }
 
-py::object rebuild_mapping(py::handle model, py::dict items) {
+py::object rebuild_mapping(py::handle model, py::dict items, bool by_update) {
   static Imported mutable_mapping("collections.abc", "MutableMapping");
   if (PyDict_CheckExact(model.ptr())) {
     return items;
@@ -46,7 +46,13 @@ py::object rebuild_mapping(py::handle model, py::dict items) {
       return py::type::of(model)(items);
     }
     py::object clone = shallow_copy.get()(model);
-    clone.attr("update")(items);
+    if (by_update) {
+      clone.attr("update")(items);
+    } else {
+      for (const auto [key, value] : items) {
+        clone[key] = value;
+      }
+    }
     return clone;
   });
 }
@@ -71,6 +77,8 @@ py::object rebuild_sequence(py::handle model, py::list items) {
 std::optional<Branch> Branch::of(py::handle node, const Traits& traits) {
   static PyObject* const tuple_fields = intern("_fields");
   static PyObject* const dataclass_fields = intern("__dataclass_fields__");
+  static Imported size_class("torch",
+                             "Size");  // It is a row of numbers, and can hold nothing else.
   static Imported fields_of("dataclasses", "fields");
   if (PyDict_CheckExact(node.ptr())) {
     const Py_ssize_t size = PyDict_GET_SIZE(node.ptr());
@@ -100,6 +108,9 @@ std::optional<Branch> Branch::of(py::handle node, const Traits& traits) {
     if (py::len(keys) == py::len(children)) {
       return Branch(Form::NamedTuple, node, std::move(keys), std::move(children));
     }
+  }
+  if (PyTuple_Check(node.ptr()) && !py::type::handle_of(node).is(size_class.get())) {
+    return Branch(Form::Tuple, node, {}, tuple_of(node));
   }
   py::list keys;
   py::list children;
@@ -154,7 +165,8 @@ py::object Branch::build(Path& path, c10::function_ref<py::object(int64_t)> conv
   if (form_ == Form::NamedTuple) {
     return py::type::of(node_)(*items);
   }
-  return form_ == Form::Tuple ? tuple_of(items) : rebuild_sequence(node_, std::move(items));
+  return PyTuple_CheckExact(node_.ptr()) ? tuple_of(items)
+                                         : rebuild_sequence(node_, std::move(items));
 }
 
 }  // namespace tde

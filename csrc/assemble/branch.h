@@ -9,8 +9,9 @@ namespace tde {
 bool is_mapping(py::handle object);
 
 /// A mapping of `model`'s class with these items if one can be made, and else the dict itself.
-py::object rebuild_mapping(py::handle model, py::dict items);
-/// The same for a sequence that is not a tuple.
+/// default_collate sets them `by_update`, which in a Counter adds them to the model's.
+py::object rebuild_mapping(py::handle model, py::dict items, bool by_update = false);
+/// The same for a sequence.
 py::object rebuild_sequence(py::handle model, py::list items);
 
 class Branch {

@@ -2,6 +2,7 @@
 
 #include <c10/util/accumulate.h>
 
+#include "assemble/branch.h"
 #include "assemble/cells.h"
 #include "assemble/fill_value.h"
 #include "assemble/position_cache.h"
@@ -63,7 +64,14 @@ class CategoryWriter {
   CategoryWriter(py::handle categories, py::handle nulls, const Fields& fields)
       : nulls_(nulls), fields_(fields) {
     int64_t position = 0;
-    for (const py::handle value : categories) {
+    if (PyAnySet_Check(categories.ptr()) || is_mapping(categories) || is_text(categories)) {
+      fail(PyExc_TypeError, "expected the categories of ", fields.where(),
+           " to be a list of values, in order, but found ", type_name(categories));
+    }
+    const py::object listed = py::hasattr(categories, "to_pylist") ? categories.attr("to_pylist")()
+                              : py::hasattr(categories, "tolist")  ? categories.attr("tolist")()
+                                                                   : hold(categories);
+    for (const py::handle value : listed) {
       if (listed_position(value)) {
         fail(PyExc_ValueError, "expected distinct categories for ", fields.where(), ", but found ",
              brief_repr(value), " twice");

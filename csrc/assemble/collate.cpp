@@ -221,7 +221,7 @@ class Collation {
       }
       fields[key] = collate_field(key, column);
     }
-    return rebuild_mapping(first, std::move(fields));
+    return rebuild_mapping(first, std::move(fields), /*by_update=*/true);
   }
 
   [[noreturn]] void explain_missing(py::handle key, int64_t sample, py::handle found) const {

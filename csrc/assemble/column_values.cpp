@@ -171,22 +171,26 @@ void ColumnValues::write_in_blocks(Stretch values, size_t chunk, std::byte* out,
       continue;
     }
     // Numbers that are picked one by one are first gathered, as they are stored.
-    std::array<uint64_t, kValuesPerBlock> gathered;
+    std::array<ElementBytes, kValuesPerBlock> gathered;
     std::array<std::byte, kValuesPerBlock / 8> validity{};
     auto* const bytes = reinterpret_cast<std::byte*>(gathered.data());
-    visit_word(size, [&]<class Word>(Word) {
+    const auto gather = [&]<class Word>(Word) {
       for (int64_t at = 0; at < count; ++at) {
         const Stretch stored = resolve_row(*values.column, chunk, first + at);
-        Word word = 0;
+        Word word{};
         if (stored.count > 0) {
           const Chunk& rows = leaf_.chunks[chunk];
-          word = has_bits ? Word{bit_at(rows.data, rows.first + stored.first)}
-                          : load<Word>(rows.data + stored.first * leaf_.stride);
+          if (has_bits) {
+            store(&word, bit_at(rows.data, rows.first + stored.first));
+          } else {
+            word = load<Word>(rows.data + stored.first * leaf_.stride);
+          }
           validity[at / 8] |= std::byte{1} << (at % 8);
         }
         store(bytes + at * sizeof(Word), word);
       }
-    });
+    };
+    size == sizeof(ElementBytes) ? gather(ElementBytes{}) : visit_word(size, gather);
     write_numbers({bytes, size, has_bits ? Element{ScalarType::Bool} : leaf_.element}, count, place,
                   step, part);
     fill_nulls(validity.data(), 0, count, place, step, part);

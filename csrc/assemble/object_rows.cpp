@@ -25,6 +25,12 @@ py::tuple shape_tuple(IntArrayRef shape) {
   return tuple;
 }
 
+/// Whether it is an ndarray of numbers, the commonest row, whose memory says all there is to know.
+bool is_plain_ndarray(py::handle object, const Traits& traits, Block& block) {
+  return traits.kind == Kind::NdArray && is_exact_ndarray(object) &&
+         block_of_ndarray(object, block);
+}
+
 }  // namespace
 
 ObjectRows::ObjectRows(py::handle rows, std::optional<ScalarType> dtype, const FillValue& nulls,
@@ -35,42 +41,61 @@ ObjectRows::ObjectRows(py::handle rows, std::optional<ScalarType> dtype, const F
   survey_.nulls = &nulls;
   survey_.advice_if_ragged = "; rows may differ only along the axes in pad()'s dim";
   transform.prepare(survey_.dtype);
-  if (py::object items = items_of(rows, classify(rows))) {
+  const Traits traits = classify(rows);
+  if (traits.library->by_position != nullptr) {
+    read_with_nulls(rows, traits);  // Such a column of objects may mark a null row with NaN.
+  }
+  if (py::object items = items_of(rows, traits)) {
     rows_ = std::move(items);
   }
 }
 
-void ObjectRows::read_with_nulls(py::handle object, const Traits& traits) {
-  Columnar read = read_columnar(object, traits);
+bool ObjectRows::read_with_nulls(py::handle object, const Traits& traits) {
+  static Imported with_nones("torch_dlpack_ext._transform", "with_nones");
+  Columnar read =
+      traits.kind == Kind::Other && !traits.is_table ? read_columnar(object, traits) : Columnar{};
   py::object stand_in = read.rows ? read.rows : read.array;
   if (read.column && read.column->column.leaf().has_numbers()) {
+    const HiddenFromModes hidden;
     const Column& column = read.column->column;
-    const bool converts = survey_.dtype.is_given() && survey_.nulls->is_given() &&
-                          !survey_.nulls->fits(column.leaf().element.type);
-    stand_in =
-        wrap_tensor(assemble_column(column, std::make_shared<Owner>(std::move(read.column->owner)),
-                                    converts ? survey_.dtype.type() : column.leaf().element.type,
-                                    survey_.nulls->number(), locate_, {}));
+    const auto owner = std::make_shared<Owner>(std::move(read.column->owner));
+    const auto filled_with = [&](int value) {
+      return wrap_tensor(
+          assemble_column(column, owner, column.leaf().element.type, py::int_(value), locate_, {}));
+    };
+    const TorchFunctionState no_overrides(at::impl::ALL_DISABLED);
+    stand_in = with_nones.get()(filled_with(0), filled_with(1));
   }
   if (stand_in) {
-    survey_.readings.remember(object, {{std::nullopt, std::move(stand_in)}});
+    survey_.readings.remember(object, {{std::nullopt, stand_in}});
   }
+  return bool(stand_in);
+}
+
+Interpretation& ObjectRows::read(py::handle object, const Traits& traits) {
+  try {
+    return *survey_.readings.recall(object, traits).source;
+  } catch (const py::error_already_set& error) {
+    if (!error.matches(PyExc_ValueError) || !traits.agrees || !read_with_nulls(object, traits)) {
+      throw;
+    }
+  }
+  return *survey_.readings.recall(object, traits).source;
 }
 
 py::object ObjectRows::items_of(py::handle object, const Traits& traits) {
   if (traits.kind == Kind::ListOrTuple) {
     return hold(object);
   }
+  if (traits.kind == Kind::Tensor && unpack_tensor(object).is_nested()) {
+    return steal_or_throw(PySequence_Tuple(object.attr("unbind")().ptr()));
+  }
   if (ArrayView view; traits.kind == Kind::NdArray
                           ? view_ndarray(object, view)
                           : traits.kind != Kind::Other || object.is_none()) {
     return {};
   }
-  if (traits.kind == Kind::Other && !traits.is_table && !survey_.readings.knows(object) &&
-      (survey_.nulls->is_given() || index_.empty())) {
-    read_with_nulls(object, traits);
-  }
-  Interpretation& source = *survey_.readings.recall(object, traits).source;
+  Interpretation& source = read(object, traits);
   if (source.items.is(object)) {  // It may compute its items, so it is asked for them only once.
     source.items = steal_or_throw(PySequence_Tuple(object.ptr()));
   }
@@ -131,6 +156,11 @@ void ObjectRows::measure_node(py::handle object, int64_t axis) {
     return add_node({}, 0);
   }
   const Traits traits = classify(object);
+  if (Block block; is_plain_ndarray(object, traits, block) && !block.empty()) {
+    survey_.dtype.note(block.element.type);
+    home_ = home_.value_or(c10::kCPU);
+    return add_array(object, traits, block.shape, axis);
+  }
   const py::object items = items_of(object, traits);
   if (!items) {
     return measure_array(object, traits, axis);
@@ -141,7 +171,7 @@ void ObjectRows::measure_node(py::handle object, int64_t axis) {
   }
   const int64_t kept = extents_->note(axis, length, locate_);
   if (axis == extents_->last_ragged()) {
-    // Its first item shows the other axes, unless that is a null. The walk checks all the rest.
+    // Its first item shows the other axes, and the walk checks all the rest.
     const Outline outline = find_outline(survey_, items);
     for (int64_t d = 1; d < std::min(std::ssize(outline.shape), extents_->ndim() - axis); ++d) {
       extents_->note(axis + d, outline.shape[d], locate_);
@@ -182,6 +212,10 @@ void ObjectRows::measure_array(py::handle object, const Traits& traits, int64_t 
       return add_node({}, 0);
     }
   }
+  add_array(object, traits, shape, axis);
+}
+
+void ObjectRows::add_array(py::handle object, const Traits& traits, Dims& shape, int64_t axis) {
   if (std::ssize(shape) != extents_->ndim() - axis) {
     fail(PyExc_ValueError, "expected an array or a sequence of ", extents_->ndim() - axis,
          " axes at ", locate_({}), ", but found ",
@@ -215,6 +249,9 @@ py::object ObjectRows::crop(py::handle array, const Traits& traits, IntArrayRef 
   }
   if (traits.kind == Kind::Range || traits.kind == Kind::Bytes) {
     return array[slices[0]];
+  }
+  if (traits.kind == Kind::Tensor && unpack_tensor(array).layout() != c10::kStrided) {
+    return array.attr("to_dense")()[slices];
   }
   if (traits.kind == Kind::NdArray || traits.kind == Kind::Tensor) {
     return array[slices];
@@ -276,7 +313,12 @@ void ObjectRows::walk_piece(py::handle piece, IntArrayRef shape, RowWriter*& wri
     check_signals();
   }
   if (is_empty(shape)) {
-    // It has no say in the dtype, but the result is still to be part of its graph.
+    // It has no say in the dtype, but its items are checked, and the result joins its graph.
+    if (classify(piece).kind == Kind::ListOrTuple) {
+      const DtypeSearch before = std::exchange(survey_.dtype, DtypeSearch(std::nullopt));
+      infer_row(survey_, piece, shape);
+      survey_.dtype = before;
+    }
     if (writer != nullptr && is_tensor(piece) && records_history(unpack_tensor(piece))) {
       writer->aim(nullptr, {});
       writer->defer(piece, {});
@@ -285,6 +327,9 @@ void ObjectRows::walk_piece(py::handle piece, IntArrayRef shape, RowWriter*& wri
   }
   if (writer == nullptr) {
     infer_row(survey_, piece, shape);
+  } else if (Block block; is_plain_ndarray(piece, classify(piece), block) &&
+                          block.element.type == survey_.dtype.type() && shape.equals(block.shape)) {
+    writer->queue_array(piece, Kind::NdArray, block, {});
   } else if (!write_row(survey_, piece, shape, *writer)) {
     writer = nullptr;
   }

@@ -42,14 +42,17 @@ class ObjectRows final : public RaggedRows {
     }
   };
 
-  /// The usual reading of a column refuses its nulls. This one fills them, or leaves them as None
-  /// among Python objects, and gives the survey the result to stand for the column.
-  void read_with_nulls(py::handle object, const Traits& traits);
+  /// The usual reading of a column refuses its nulls. This one gives the survey a list to stand for
+  /// it, with None for each null. Returns false if the object is no such column.
+  bool read_with_nulls(py::handle object, const Traits& traits);
+  Interpretation& read(py::handle object, const Traits& traits);
   /// The object's items as a list or tuple, or null if it is an array or a number.
   py::object items_of(py::handle object, const Traits& traits);
   Depth depth_of(py::handle object, int64_t levels_above);
   void measure_node(py::handle object, int64_t axis);
   void measure_array(py::handle object, const Traits& traits, int64_t axis);
+  /// Cuts `shape` to what is kept.
+  void add_array(py::handle object, const Traits& traits, Dims& shape, int64_t axis);
   /// The start of an array, as another that shares its memory if it can.
   py::object crop(py::handle array, const Traits& traits, IntArrayRef shape);
   void add_node(py::object piece, int64_t length) {

@@ -103,10 +103,20 @@ class Descent {
     if (length == 0) {
       survey_.dtype.note_empty(survey_.rules);
     } else {
-      first = is_builtin ? hold(PySequence_Fast_GET_ITEM(sequence.ptr(), 0)) : first_item(sequence);
+      first = is_builtin ? first_with_a_say(sequence) : first_item(sequence);
     }
     outline_.shape.push_back(length);
     return first;
+  }
+
+  /// Where None is a null, it may stand for a whole sequence, and so shows nothing of the shape.
+  py::object first_with_a_say(py::handle list) const {
+    PyObject* const* item = PySequence_Fast_ITEMS(list.ptr());
+    PyObject* const* last = item + PySequence_Fast_GET_SIZE(list.ptr()) - 1;
+    while (*item == Py_None && item != last && survey_.nulls != nullptr) {
+      ++item;
+    }
+    return hold(*item);
   }
 
   py::object first_item(py::handle sequence) {

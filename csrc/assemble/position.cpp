@@ -49,8 +49,9 @@ void refuse_string(py::handle object, const std::string& where, PyObject* error)
   fail(error, error == PyExc_TypeError ? "invalid data type '" : "too many dimensions '",
        type_name(object), "': expected numbers at ", where, ", but found '", type_name(object),
        "'; ",
-       PyBytes_Check(object.ptr()) ? "asarray() reads raw bytes"
-                                   : "encode the strings as numbers first");
+       PyBytes_Check(object.ptr())
+           ? "asarray() reads raw bytes"
+           : "encode the strings as numbers first, as as_tensors() does with categories=");
 }
 
 std::string Position::where(size_t depth, IntArrayRef inner) const {

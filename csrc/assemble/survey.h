@@ -81,7 +81,6 @@ class Readings {
   Entry& recall(py::handle object, const Traits& traits);
   /// Supplies what the caller has already read.
   void remember(py::handle object, Interpretation source);
-  [[nodiscard]] bool knows(py::handle object) const { return entries_.contains(object.ptr()); }
   void forget(py::handle object) { entries_.erase(object.ptr()); }
 
   /// Leaves bare capsules usable. Their values cannot then be read.

@@ -1,6 +1,7 @@
 #include "assemble/tree.h"
 
 #include "assemble/branch.h"
+#include "assemble/cells.h"
 #include "assemble/column_result.h"
 #include "assemble/dense.h"
 #include "assemble/table.h"
@@ -64,7 +65,8 @@ Content content_of(py::handle list, int64_t depth = 0) {
 /// A number, a sequence of numbers or arrays, or a masked array. `source` is what was read of it.
 py::object convert_numbers(py::handle data, Fields& fields, Interpretation* source = nullptr) {
   const auto locate = [&](IntArrayRef index) { return fields.where(index); };
-  const FillValue nulls(fields.nulls(), "nulls");
+  const py::handle given = fields.nulls();
+  const FillValue nulls(is_text(given) ? Py_None : given, "nulls");
   Survey survey(Rules::Exact, std::nullopt, locate);
   survey.keeps_history = true;
   survey.root_is_item = true;
@@ -141,9 +143,9 @@ py::object convert_leaf(py::handle leaf, const Traits& traits, Fields& fields) {
   const bool is_categorical = bool(fields.categories());
   fields.nulls();  // Its key counts as met, whether or not it has any.
   if (!is_categorical) {
-    if (ArrayView view; traits.kind == Kind::NdArray && view_ndarray(leaf, view)) {
-      return traits.library->has_mask ? convert_numbers(leaf, fields)
-                                      : fields.convert(std::move(view));
+    if (ArrayView view;
+        traits.kind == Kind::NdArray && !traits.library->has_mask && view_ndarray(leaf, view)) {
+      return fields.convert(std::move(view));
     }
     if (traits.kind == Kind::Tensor) {
       return convert_tensor(leaf, fields);

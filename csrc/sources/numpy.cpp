@@ -121,23 +121,30 @@ bool is_frozen(py::handle exporter) {
   return false;
 }
 
-bool view_ndarray(py::handle array, ArrayView& view) {
+bool block_of_ndarray(py::handle array, Block& block) {
   const NdArray& fields = fields_of(array);
   const std::optional<ScalarType> type = type_of(*fields.descriptor);
   if (!type) {
     return false;
   }
-  view.protocol = Protocol::NumPy;
-  view.data = fields.data;
+  block.data = fields.data;
   for (int d = 0; d < fields.ndim; ++d) {
-    view.shape.push_back(fields.shape[d]);
-    view.strides.push_back(fields.strides[d]);
+    block.shape.push_back(fields.shape[d]);
+    block.strides.push_back(fields.strides[d]);
   }
-  view.element = {*type, encoding_of_order(fields.descriptor->byte_order, *type)};
-  view.read_only = (fields.flags & kWritable) == 0;
+  block.element = {*type, encoding_of_order(fields.descriptor->byte_order, *type)};
+  validate(block, Protocol::NumPy);
+  return true;
+}
+
+bool view_ndarray(py::handle array, ArrayView& view) {
+  if (!block_of_ndarray(array, view)) {
+    return false;
+  }
+  view.protocol = Protocol::NumPy;
+  view.read_only = (fields_of(array).flags & kWritable) == 0;
   view.frozen = view.read_only && is_frozen(array);
   view.owner = Owner(hold(array));
-  validate(view, view.protocol);
   return true;
 }
 

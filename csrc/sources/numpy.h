@@ -13,6 +13,9 @@ inline bool is_exact_ndarray(py::handle array) {
 /// Fills `view` from an ndarray. False, with no Python code run, if torch lacks the dtype.
 bool view_ndarray(py::handle array, ArrayView& view);
 
+/// The same for just its geometry, which is valid for as long as the caller holds the array.
+bool block_of_ndarray(py::handle array, Block& block);
+
 /// The data of `array` if its dtype, shape and strides are those of `model`, and else null.
 const std::byte* data_if_like_ndarray(py::handle model, py::handle array);
 
