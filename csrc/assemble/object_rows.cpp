@@ -343,7 +343,10 @@ void ObjectRows::infer() {
 }
 
 ScalarType ObjectRows::stage() {
-  return stage_without_rounding(survey_, [&] { infer(); });
+  return stage_without_rounding(survey_, [&] {
+    infer();
+    survey_.dtype.note_empty(Rules::Exact);
+  });
 }
 
 at::Tensor ObjectRows::pad(const Padding& padding, const Rendering& rendering,
