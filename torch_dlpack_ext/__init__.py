@@ -22,6 +22,7 @@ from ._C import (
     tensor,
 )
 from ._collate import collate
+from ._collator import Collator
 from ._describe import describe
 from ._device_aware import DeviceAwareTensor
 from ._device_types import device_type_of, register_device_type
@@ -30,6 +31,7 @@ from ._install import install, is_installed, uninstall
 from ._packed import Packed
 
 __all__ = [
+    "Collator",
     "DeviceAwareTensor",
     "Packed",
     "as_tensor",

@@ -59,7 +59,9 @@ def join_torch() -> None:
     for name in ("tensor", "as_tensor", "asarray", "stack", "pad", "pad_with_mask", "pack"):
         operator = getattr(torch.ops.torch_dlpack_ext, name)
         torch.utils._device._device_constructors().update({operator, operator.default})
-    torch.utils._device._device_constructors().update({_C.stack, _C.pad, _C.pack, _C.as_tensors})
+    torch.utils._device._device_constructors().update(
+        {_C.stack, _C.pad, _C.pack, _C.as_tensors, _C._collate_here}
+    )
 
     if _DYNAMO in sys.modules:
         _teach_dynamo()

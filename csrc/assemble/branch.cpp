@@ -74,6 +74,38 @@ py::object rebuild_sequence(py::handle model, py::list items) {
   });
 }
 
+py::list column_of_key(const py::tuple& samples, py::handle key,
+                       c10::function_ref<std::string(int64_t)> where) {
+  py::list column;
+  for (int64_t i = 0; i < std::ssize(samples); ++i) {
+    const py::handle sample = PyTuple_GET_ITEM(samples.ptr(), i);
+    if (PyObject* value = PyObject_GetItem(sample.ptr(), key.ptr())) {
+      column.append(steal_or_throw(value));
+      continue;
+    }
+    py::error_already_set error;
+    const bool lacks_key = error.matches(PyExc_KeyError);
+    if (!lacks_key && !error.matches(PyExc_TypeError)) {
+      throw py::error_already_set(error);
+    }
+    raise_message(
+        lacks_key ? PyExc_KeyError : PyExc_TypeError,
+        c10::str(
+            "expected the key ", std::string(py::repr(key)), " at ", where(i), ", as in sample 0",
+            lacks_key ? ""
+                      : c10::str(", but found ", sample.is_none() ? "None" : type_name(sample))),
+        &error);
+  }
+  return column;
+}
+
+bool Branch::is_like(const Branch& other) const {
+  if (size() != other.size() || has_keys() != other.has_keys()) {
+    return false;
+  }
+  return has_keys() || !keys_ || !other.keys_ || keys_.equal(other.keys_);
+}
+
 std::optional<Branch> Branch::of(py::handle node, const Traits& traits) {
   static PyObject* const tuple_fields = intern("_fields");
   static PyObject* const dataclass_fields = intern("__dataclass_fields__");

@@ -14,6 +14,10 @@ py::object rebuild_mapping(py::handle model, py::dict items, bool by_update = fa
 /// The same for a sequence.
 py::object rebuild_sequence(py::handle model, py::list items);
 
+/// What `key` gives in each of a tuple of mappings. `where(i)` names one that lacks it.
+py::list column_of_key(const py::tuple& samples, py::handle key,
+                       c10::function_ref<std::string(int64_t)> where);
+
 class Branch {
  public:
   /// Takes a mapping, a list, a tuple, a named tuple or a dataclass. `node` must outlive the
@@ -21,7 +25,9 @@ class Branch {
   static std::optional<Branch> of(py::handle node, const Traits& traits);
 
   [[nodiscard]] int64_t size() const { return PyTuple_GET_SIZE(children_.ptr()); }
-  [[nodiscard]] bool is_list() const { return form_ == Form::List; }
+  [[nodiscard]] bool has_keys() const { return form_ == Form::Mapping; }
+  /// Whether child i of each is the same field. Mappings need only be of one size.
+  [[nodiscard]] bool is_like(const Branch& other) const;
   [[nodiscard]] py::handle child(int64_t i) const { return PyTuple_GET_ITEM(children_.ptr(), i); }
   /// A key, a field's name or a position.
   [[nodiscard]] py::object key(int64_t i) const {

@@ -211,32 +211,10 @@ class Collation {
     const py::tuple samples(hold(batch));
     py::dict fields;
     for (const py::handle key : py::list(hold(first))) {
-      const py::list column(samples.size());
-      for (Py_ssize_t i = 0; i < std::ssize(samples); ++i) {
-        PyObject* value = PyObject_GetItem(PyTuple_GET_ITEM(samples.ptr(), i), key.ptr());
-        if (value == nullptr) {
-          explain_missing(key, i, PyTuple_GET_ITEM(samples.ptr(), i));
-        }
-        PyList_SET_ITEM(column.ptr(), i, value);
-      }
-      fields[key] = collate_field(key, column);
+      fields[key] =
+          collate_field(key, column_of_key(samples, key, [&](int64_t i) { return where(i); }));
     }
     return rebuild_mapping(first, std::move(fields), /*by_update=*/true);
-  }
-
-  [[noreturn]] void explain_missing(py::handle key, int64_t sample, py::handle found) const {
-    py::error_already_set error;
-    if (!error.matches(PyExc_KeyError) && !error.matches(PyExc_TypeError)) {
-      throw py::error_already_set(error);
-    }
-    raise_message(
-        error.matches(PyExc_KeyError) ? PyExc_KeyError : PyExc_TypeError,
-        c10::str("expected the key ", std::string(py::repr(key)), " at ", where(sample),
-                 ", as in sample 0",
-                 error.matches(PyExc_KeyError)
-                     ? ""
-                     : c10::str(", but found ", found.is_none() ? "None" : type_name(found))),
-        &error);
   }
 
   py::object collate_sequences(py::handle batch, py::handle first) {

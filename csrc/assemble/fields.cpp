@@ -131,7 +131,7 @@ void Fields::naming_key(c10::function_ref<void()> work) const {
 py::object Fields::call(py::handle function, py::handle column) {
   py::object result;
   naming_key([&] { result = function(column); });
-  const bool has_place = place().device || place().pin_memory;
+  const bool has_place = place().device || place().memory() != Placement::Memory::Reused;
   return has_place ? place_tensors(result, place(), path_) : result;
 }
 

@@ -181,8 +181,7 @@ std::pair<at::Tensor, at::Tensor> pad(py::handle rows, const PadArguments& argum
     batch = source->pad(padding, transform.rendering(), placement);
   }
   if (!batch.defined()) {
-    batch =
-        placement.pin_if_asked(pad_through_aten(*source, extents, padding, transform, arguments));
+    batch = placement.settle(pad_through_aten(*source, extents, padding, transform, arguments));
   }
   return {std::move(batch),
           arguments.return_mask
@@ -210,7 +209,7 @@ std::pair<at::Tensor, at::Tensor> pack(py::handle rows, std::optional<ScalarType
   source->write_offsets(ends);
   shape.erase(shape.begin());
   shape[0] = ends[count];
-  at::Tensor values = placement.pin_if_asked(source->join(shape, place));
+  at::Tensor values = placement.settle(source->join(shape, place));
   return {std::move(values), placement.deliver(std::move(offsets))};
 }
 

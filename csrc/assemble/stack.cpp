@@ -42,7 +42,7 @@ class Stacking {
       batch = transform_.apply(
           assemble_dense(survey_, arrays_, outline_.shape, Placement(placement.device())), dtype);
     }
-    return placement.pin_if_asked(std::move(batch));
+    return placement.settle(std::move(batch));
   }
 
   void require_shape_of_out(IntArrayRef shape) const {

@@ -3,6 +3,7 @@
 #include "assemble/branch.h"
 #include "assemble/cells.h"
 #include "assemble/column_result.h"
+#include "assemble/content.h"
 #include "assemble/dense.h"
 #include "assemble/table.h"
 #include "assemble/walk.h"
@@ -12,55 +13,6 @@
 
 namespace tde {
 namespace {
-
-/// What the first item that is not a null says a list is.
-enum class Content : uint8_t { Nothing, Numbers, Containers, Objects };
-
-bool is_array_or_number(py::handle object, const Traits& traits) {
-  switch (traits.kind) {
-    case Kind::String:
-    case Kind::Bytes:
-    case Kind::Storage:
-    case Kind::Symbolic:
-      return false;
-    case Kind::NumPyScalar:
-      return traits.scalar_type != ScalarType::Undefined || is_long_double(object);
-    case Kind::Other: {
-      const auto is_offered = [&](Offer offer) { return offers(object, traits, offer); };
-      return !PyType_Check(object.ptr()) &&
-             (traits.offers != 0 || PyObject_CheckBuffer(object.ptr()) != 0 ||
-              PyCapsule_IsValid(object.ptr(), "dltensor") != 0 ||
-              PyCapsule_IsValid(object.ptr(), "dltensor_versioned") != 0 ||
-              std::ranges::any_of(std::array{Offer::DLPack, Offer::CudaArrayInterface,
-                                             Offer::ArrayInterface, Offer::ArrayMethod},
-                                  is_offered));
-    }
-    default:
-      return true;
-  }
-}
-
-/// Tuples are containers as the items of the outermost list, and rows inside any other.
-Content content_of(py::handle list, int64_t depth = 0) {
-  require_stack();
-  for (int64_t i = 0; i < PySequence_Fast_GET_SIZE(list.ptr()); ++i) {
-    const py::object item = hold(PySequence_Fast_GET_ITEM(list.ptr(), i));
-    const Traits traits = classify(item);
-    Content content = Content::Nothing;
-    if (PyList_Check(item.ptr()) || (depth > 0 && PyTuple_CheckExact(item.ptr()))) {
-      content = depth > kMaxDims ? Content::Numbers : content_of(item, depth + 1);
-    } else if (traits.is_table || traits.library->is_sparse || Branch::of(item, traits)) {
-      content = Content::Containers;
-    } else if (!item.is_none()) {
-      content = is_array_or_number(item, traits) ? Content::Numbers : Content::Objects;
-    }
-    if (content != Content::Nothing) {
-      return content;
-    }
-    check_signals();
-  }
-  return Content::Nothing;
-}
 
 /// A number, a sequence of numbers or arrays, or a masked array. `source` is what was read of it.
 py::object convert_numbers(py::handle data, Fields& fields, Interpretation* source = nullptr) {
@@ -78,8 +30,7 @@ py::object convert_numbers(py::handle data, Fields& fields, Interpretation* sour
   }
   const Outline outline = find_outline(survey, data);
   const Placement placement = fields.place().from(outline.device.value_or(default_tensor_device()));
-  return wrap_tensor(
-      placement.pin_if_asked(assemble_dense(survey, data, outline.shape, placement)));
+  return wrap_tensor(placement.settle(assemble_dense(survey, data, outline.shape, placement)));
 }
 
 py::object convert_list(py::handle list, Fields& fields) {

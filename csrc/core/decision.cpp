@@ -48,6 +48,9 @@ const char* obstacle_to_sharing(const Candidate& source, const Request& request)
   if (!request.strides.empty() && !lies_as(*source.block, request.strides)) {
     return "it is not dense in that dim_order";
   }
+  if (request.memory == Placement::Memory::Segment) {
+    return "it is to be sent to another process";
+  }
   return request.memory == Placement::Memory::Pinned ? "pinned memory was asked for" : nullptr;
 }
 

@@ -8,11 +8,14 @@
 #include <sys/mman.h>
 
 #include "core/reuse.h"
+#include "core/segment_pool.h"
 #include "runtime/modes.h"
 #include "runtime/torch_python.h"
 
 namespace tde {
 namespace {
+
+thread_local Placement::Memory batch_memory = Placement::Memory::Reused;
 
 c10::Storage shared_storage(size_t bytes) {
   static Imported new_shared("torch", "UntypedStorage._new_shared");
@@ -31,13 +34,14 @@ bool Placement::uploads_directly() const {
 }
 
 at::Tensor Placement::allocate(IntArrayRef shape, ScalarType type, IntArrayRef strides) const {
-  if (memory_ == Memory::Shared || memory_ == Memory::Reused) {
-    const bool is_shared = memory_ == Memory::Shared;
+  if (memory_ != Memory::Heap && memory_ != Memory::Pinned) {
     const size_t bytes = at::detail::computeStorageNbytesContiguous(shape, size_of(type));
-    if (bytes >= (is_shared ? 1 : kLeastReused)) {
-      return tensor_over(is_shared ? shared_storage(bytes) : reused_storage(bytes), shape,
-                         strides.empty() ? IntArrayRef(row_major_strides(shape, 1)) : strides,
-                         type);
+    if (bytes >= (memory_ == Memory::Reused ? kLeastReused : 1)) {
+      return tensor_over(
+          memory_ == Memory::Reused   ? reused_storage(bytes)
+          : memory_ == Memory::Shared ? shared_storage(bytes)
+                                      : allocate_in_segment(static_cast<int64_t>(bytes)),
+          shape, strides.empty() ? IntArrayRef(row_major_strides(shape, 1)) : strides, type);
     }
   }
   const bool pinned = memory_ == Memory::Pinned;
@@ -67,8 +71,32 @@ at::Tensor Placement::allocate_on_device(IntArrayRef shape, ScalarType type,
 }
 
 at::Tensor Placement::convert(const at::Tensor& tensor, ScalarType type, bool copy) const {
-  at::Tensor result = move(tensor, type, copy);
-  return memory_ == Memory::Pinned ? result.pin_memory() : result;
+  return settle(move(tensor, type, copy));
+}
+
+at::Tensor Placement::settle(at::Tensor result) const {
+  if (memory_ == Memory::Pinned && result.is_cpu()) {
+    return result.pin_memory();
+  }
+  const bool is_plain = result.is_cpu() && result.layout() == c10::kStrided &&
+                        !result.is_nested() && !result.is_quantized() && !result.requires_grad() &&
+                        !result.key_set().has(c10::DispatchKey::Python);
+  if (memory_ == Memory::Segment && is_plain && is_plain_eager() && !is_in_own_segment(result) &&
+      !compat::has_dimension_names(result) && is_exact_tensor(wrap_tensor(result))) {
+    const Dims strides = strides_of_copy(block_of(result, /*for_writing=*/false));
+    return allocate(result.sizes(), result.scalar_type(), strides).copy_(result);
+  }
+  return result;
+}
+
+Placement::Memory Place::memory() const {
+  return pin_memory ? Placement::Memory::Pinned : batch_memory;
+}
+
+BatchMemory::BatchMemory(Placement::Memory memory) : before_(std::exchange(batch_memory, memory)) {}
+
+BatchMemory::~BatchMemory() {
+  batch_memory = before_;
 }
 
 at::Tensor Placement::move(const at::Tensor& tensor, ScalarType type, bool copy) const {

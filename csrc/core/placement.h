@@ -17,7 +17,8 @@ class Placement {
     Heap,
     Reused,  ///< The heap, by way of the cache in core/reuse.h.
     Pinned,
-    Shared,  ///< Between processes, as a DataLoader worker's batch must be.
+    Shared,   ///< Between processes, as a DataLoader worker's batch must be, in torch's own way.
+    Segment,  ///< The same, but mapped once and reused, by way of core/segment_pool.h.
   };
 
   explicit Placement(c10::Device device = c10::kCPU, Memory memory = Memory::Heap,
@@ -43,10 +44,8 @@ class Placement {
                                               IntArrayRef strides = {}) const;
   /// Brings any tensor here as `type`, through ATen. Unless `copy`, it may be returned as it is.
   [[nodiscard]] at::Tensor convert(const at::Tensor& tensor, ScalarType type, bool copy) const;
-  /// For a result that ATen has put together, and so may not be in the memory asked for.
-  [[nodiscard]] at::Tensor pin_if_asked(at::Tensor result) const {
-    return memory_ == Memory::Pinned && result.is_cpu() ? result.pin_memory() : std::move(result);
-  }
+  /// For a result that ATen has put together, and so may not be in the host memory asked for.
+  [[nodiscard]] at::Tensor settle(at::Tensor result) const;
 
  private:
   [[nodiscard]] at::Tensor move(const at::Tensor& tensor, ScalarType type, bool copy) const;
@@ -62,13 +61,24 @@ struct Place {
   bool pin_memory = false;
   bool non_blocking = false;
 
-  [[nodiscard]] Placement::Memory memory() const {
-    return pin_memory ? Placement::Memory::Pinned : Placement::Memory::Reused;
-  }
+  [[nodiscard]] Placement::Memory memory() const;
   /// For a result whose source is on `home`, where it stays unless the caller has said otherwise.
   [[nodiscard]] Placement from(c10::Device home) const {
     return Placement(device.value_or(home), memory(), non_blocking);
   }
+};
+
+/// While it lives, the batch calls of this thread build their results in `memory`. That is how the
+/// functions that a Collator calls come to write where its batch is going.
+class BatchMemory {
+ public:
+  explicit BatchMemory(Placement::Memory memory);
+  BatchMemory(const BatchMemory&) = delete;
+  BatchMemory& operator=(const BatchMemory&) = delete;
+  ~BatchMemory();
+
+ private:
+  Placement::Memory before_;
 };
 
 /// A host tensor over the start of `storage`, with `strides` in elements.

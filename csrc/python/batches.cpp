@@ -1,6 +1,7 @@
 // The batch calls as Python functions: their arguments, and torch-function modes.
 #include <array>
 
+#include "assemble/collator.h"
 #include "assemble/destination.h"
 #include "assemble/ragged.h"
 #include "assemble/stack.h"
@@ -165,22 +166,35 @@ PyObject* call_pack(PyObject* module, PyObject* args, PyObject* keywords) {
   });
 }
 
-PyObject* call_as_tensors(PyObject* module, PyObject* args, PyObject* keywords) {
+/// as_tensors() and the two ways of a Collator have the same arguments.
+PyObject* call_on_tree(BatchCall call, const char* format,
+                       c10::function_ref<py::object(py::handle, const TreeArguments&)> convert) {
   static constexpr auto kNames = with_place("data", "fields", "float_dtype", "nulls", "categories");
   PyObject* data = nullptr;
   PyObject* fields = Py_None;
   PyObject* float_dtype = Py_None;
   PyObject* nulls = Py_None;
   PyObject* categories = Py_None;
-  BatchCall call{"as_tensors", module, args, keywords};
-  if (!call.parse("O|O$OOOOpp:as_tensors", kNames.data(), &data, &fields, &float_dtype, &nulls,
-                  &categories)) {
+  if (!call.parse(format, kNames.data(), &data, &fields, &float_dtype, &nulls, &categories)) {
     return nullptr;
   }
   return call.run([&] {
-    return as_tensors(data, {fields, unpack_optional(float_dtype, "dtype", unpack_dtype), nulls,
-                             categories, call.place.unpack()});
+    return convert(data, {fields, unpack_optional(float_dtype, "dtype", unpack_dtype), nulls,
+                          categories, call.place.unpack()});
   });
+}
+
+PyObject* call_as_tensors(PyObject* module, PyObject* args, PyObject* keywords) {
+  return call_on_tree({"as_tensors", module, args, keywords}, "O|O$OOOOpp:as_tensors", as_tensors);
+}
+
+template <bool IsForParent>
+PyObject* call_collator(PyObject* module, PyObject* args, PyObject* keywords) {
+  return call_on_tree(
+      {IsForParent ? "_collate_for_parent" : "_collate_here", module, args, keywords},
+      "O|O$OOOOpp:Collator", [](py::handle batch, const TreeArguments& arguments) {
+        return collate_batch(batch, arguments, IsForParent);
+      });
 }
 
 PyMethodDef batch_method(const char* name, PyCFunctionWithKeywords function, const char* manual) {
@@ -235,10 +249,14 @@ list of values, and gives positions in that list.)";
 }  // namespace
 
 void bind_batches(py::module_& module) {
-  static std::array<PyMethodDef, 5> methods{
-      batch_method("stack", call_stack, kStackManual), batch_method("pad", call_pad, kPadManual),
+  static std::array<PyMethodDef, 7> methods{
+      batch_method("stack", call_stack, kStackManual),
+      batch_method("pad", call_pad, kPadManual),
       batch_method("pack", call_pack, kPackManual),
-      batch_method("as_tensors", call_as_tensors, kAsTensorsManual), PyMethodDef{}};
+      batch_method("as_tensors", call_as_tensors, kAsTensorsManual),
+      batch_method("_collate_here", call_collator<false>, nullptr),
+      batch_method("_collate_for_parent", call_collator<true>, nullptr),
+      PyMethodDef{}};
   if (PyModule_AddFunctions(module.ptr(), methods.data()) != 0) {
     throw py::error_already_set();
   }

@@ -2,6 +2,7 @@
 #include "assemble/collate.h"
 #include "assemble/copy_into.h"
 #include "copy/kernels/table.h"
+#include "core/segment_pool.h"
 #include "python/bindings.h"
 #include "runtime/torch_python.h"
 
@@ -33,6 +34,20 @@ void bind_collate(py::module_& module) {
       py::arg("batch"));
 }
 
+void bind_segments(py::module_& module) {
+  module.def("_make_reference", [](py::handle tensor) {
+    const std::optional<std::string> reference =
+        is_tensor(tensor) ? make_reference(unpack_tensor(tensor)) : std::nullopt;
+    return reference ? py::object(py::bytes(*reference)) : py::none();
+  });
+  module.def("_follow_reference", [](const py::bytes& reference, py::handle keeps_mapped) {
+    return wrap_tensor(follow_reference(
+        reference, [&](int process) { return keeps_mapped(process).cast<bool>(); }));
+  });
+  module.def("_forget_segments_of", forget_segments_of);
+  module.def("_forget_all_segments", forget_all_segments);
+}
+
 }  // namespace
 }  // namespace tde
 
@@ -49,6 +64,7 @@ PYBIND11_MODULE(_C, module) {
   tde::bind_export(module);
   tde::bind_collate(module);
   tde::bind_batches(module);
+  tde::bind_segments(module);
   tde::register_operators();
   module.def("_force_portable", tde::copy::force_portable, pybind11::arg("forced"));
 }

@@ -148,6 +148,10 @@ bool view_ndarray(py::handle array, ArrayView& view) {
   return true;
 }
 
+bool holds_text(py::handle array) {
+  return std::string_view("UST").find(fields_of(array).descriptor->kind) != std::string_view::npos;
+}
+
 const std::byte* data_if_like_ndarray(py::handle model, py::handle array) {
   const NdArray& a = fields_of(model);
   const NdArray& b = fields_of(array);

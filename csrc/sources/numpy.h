@@ -16,6 +16,9 @@ bool view_ndarray(py::handle array, ArrayView& view);
 /// The same for just its geometry, which is valid for as long as the caller holds the array.
 bool block_of_ndarray(py::handle array, Block& block);
 
+/// Whether the ndarray is one of strings or of bytes.
+bool holds_text(py::handle array);
+
 /// The data of `array` if its dtype, shape and strides are those of `model`, and else null.
 const std::byte* data_if_like_ndarray(py::handle model, py::handle array);
 
