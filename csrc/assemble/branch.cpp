@@ -42,7 +42,10 @@ py::object rebuild_mapping(py::handle model, py::dict items, bool by_update) {
     return items;
   }
   return rebuilt_or(items, [&] {
-    if (!py::isinstance(model, mutable_mapping.get())) {
+    // A plain copy of a class that wraps a dict would share that dict with the model.
+    const bool can_be_copied =
+        by_update || PyDict_Check(model.ptr()) || py::hasattr(model, "__copy__");
+    if (!can_be_copied || !py::isinstance(model, mutable_mapping.get())) {
       return py::type::of(model)(items);
     }
     py::object clone = shallow_copy.get()(model);
@@ -103,7 +106,8 @@ bool Branch::is_like(const Branch& other) const {
   if (size() != other.size() || has_keys() != other.has_keys()) {
     return false;
   }
-  return has_keys() || !keys_ || !other.keys_ || keys_.equal(other.keys_);
+  return !keys_ || !other.keys_ || keys_.equal(other.keys_) ||
+         (has_keys() && py::set(keys_).equal(py::set(other.keys_)));
 }
 
 std::optional<Branch> Branch::of(py::handle node, const Traits& traits) {
@@ -167,7 +171,11 @@ std::optional<Branch> Branch::of(py::handle node, const Traits& traits) {
 }
 
 py::object Branch::build(Path& path, c10::function_ref<py::object(int64_t)> convert) const {
+  static Imported packed_sequence("torch.nn.utils.rnn", "PackedSequence");
   const auto converted = [&](int64_t i) {
+    if (form_ == Form::NamedTuple && i == 1 && py::isinstance(node_, packed_sequence.get())) {
+      return hold(child(i));  // Its batch_sizes must stay on the host.
+    }
     const auto inside = path.enter(key(i), form_ == Form::NamedTuple ? i : -1);
     return convert(i);
   };

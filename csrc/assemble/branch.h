@@ -26,7 +26,7 @@ class Branch {
 
   [[nodiscard]] int64_t size() const { return PyTuple_GET_SIZE(children_.ptr()); }
   [[nodiscard]] bool has_keys() const { return form_ == Form::Mapping; }
-  /// Whether child i of each is the same field. Mappings need only be of one size.
+  /// Whether the two have the same fields. Only those of mappings may be in another order.
   [[nodiscard]] bool is_like(const Branch& other) const;
   [[nodiscard]] py::handle child(int64_t i) const { return PyTuple_GET_ITEM(children_.ptr(), i); }
   /// A key, a field's name or a position.

@@ -8,8 +8,8 @@
 namespace tde {
 namespace {
 
-/// Whether a list has items of different natures, as [image, label] has, so that it cannot be a
-/// row.
+/// Whether a list has items of different natures, as [image, label] has, or arrays of different dtypes
+/// or ranks, so that it is not meant as a row.
 bool is_record(py::handle list) {
   constexpr Py_ssize_t kMostFields = 32;
   if (!PyList_CheckExact(list.ptr()) || PyList_GET_SIZE(list.ptr()) > kMostFields) {
@@ -18,6 +18,7 @@ bool is_record(py::handle list) {
   bool has_number = false;
   bool has_array = false;
   bool has_other = false;
+  py::object nature;
   for (Py_ssize_t i = 0; i < PyList_GET_SIZE(list.ptr()); ++i) {
     const py::object item = hold(PyList_GET_ITEM(list.ptr(), i));
     const Traits traits = classify(item);
@@ -31,6 +32,12 @@ bool is_record(py::handle list) {
       has_number = true;
     } else {
       has_array = true;
+      py::object own = py::make_tuple(py::getattr(item, "dtype", py::none()),
+                                      py::getattr(item, "ndim", py::none()));
+      if (nature && !nature.equal(own)) {
+        return true;
+      }
+      nature = std::move(own);
     }
   }
   return int{has_number} + int{has_array} + int{has_other} > 1;
@@ -47,9 +54,9 @@ bool is_record(py::handle list) {
     return branch.has_keys() ? " with the keys " + std::string(py::repr(keys))
                              : c10::str(" of ", branch.size(), " items");
   };
-  fail(PyExc_ValueError, "expected a ", type_name(first), describe(model), " at ", where,
+  fail(PyExc_ValueError, "expected ", type_name(first), describe(model), " at ", where,
        ", as in the other samples, but found ",
-       sample.is_none() ? "None" : c10::str("a ", type_name(sample), found ? describe(*found) : ""),
+       sample.is_none() ? "None" : c10::str(type_name(sample), found ? describe(*found) : ""),
        "; a function in fields takes samples that differ");
 }
 
@@ -63,8 +70,8 @@ py::object convert_samples(py::handle samples, Fields& fields) {
   const Traits traits = classify(first);
   const bool is_converted_whole = fields.function() ||
                                   (traits.kind == Kind::ListOrTuple && fields.categories()) ||
-                                  (PyList_Check(first.ptr()) && !is_record(first) &&
-                                   content_of(samples) != Content::Containers);
+                                  (PyList_Check(first.ptr()) && !fields.names_key_inside() &&
+                                   !is_record(first) && content_of(samples) != Content::Containers);
   const std::optional<Branch> model = is_converted_whole ? std::nullopt : Branch::of(first, traits);
   if (!model) {
     return convert_tree(samples, fields);

@@ -14,8 +14,11 @@ bool has_list_rows(const Column& column) {
 
 /// The column under any dictionaries and runs.
 const Column& stored_column(const Column& column) {
-  return column.is_indirect() && !has_list_rows(column) ? stored_column(column.children.front())
-                                                        : column;
+  const Column* level = &column;
+  while (level->is_indirect() && !has_list_rows(*level)) {
+    level = &level->children.front();
+  }
+  return *level;
 }
 
 /// Makes each stored axis of every fixed-shape tensor a level, and appends the axis of each level.

@@ -1,6 +1,7 @@
 #include "assemble/fields.h"
 
 #include "assemble/branch.h"
+#include "assemble/scalars.h"
 #include "core/to_tensor.h"
 #include "runtime/torch_python.h"
 
@@ -14,11 +15,23 @@ py::object place_tensors(py::handle node, const Place& place, Path& path) {
     return wrap_tensor(
         place.from(tensor.device()).convert(tensor, tensor.scalar_type(), /*copy=*/false));
   }
-  const std::optional<Branch> branch = Branch::of(node, classify(node));
+  const Traits traits = classify(node);
+  const bool is_row = PyList_CheckExact(node.ptr()) &&
+                      count_run(PySequence_Fast_ITEMS(node.ptr()), PyList_GET_SIZE(node.ptr()),
+                                kAllKinds) == PyList_GET_SIZE(node.ptr());
+  const std::optional<Branch> branch = is_row ? std::nullopt : Branch::of(node, traits);
   if (!branch) {
     return hold(node);
   }
-  return branch->map(path, [&](py::handle child) { return place_tensors(child, place, path); });
+  // A container is made anew only if it has to be, as not every class can be.
+  std::vector<py::object> children;
+  bool has_changed = false;
+  for (int64_t i = 0; i < branch->size(); ++i) {
+    const auto inside = path.enter(branch->key(i));
+    has_changed |=
+        !children.emplace_back(place_tensors(branch->child(i), place, path)).is(branch->child(i));
+  }
+  return has_changed ? branch->build(path, [&](int64_t i) { return children[i]; }) : hold(node);
 }
 
 }  // namespace
@@ -62,6 +75,22 @@ py::handle Fields::ByKey::find(const Path& path) {
     found = look_up(keys[0]);  // The data's own key is a tuple.
   }
   return found;
+}
+
+bool Fields::ByKey::has_key_inside(const Path& path) const {
+  if (!entries_) {
+    return false;
+  }
+  const py::tuple outer = path.keys();
+  const py::slice start(0, std::ssize(outer), 1);
+  return std::any_of(entries_.begin(), entries_.end(), [&](py::handle keys) {
+    return py::len(keys) > outer.size() && outer.equal(keys[start]);
+  });
+}
+
+bool Fields::names_key_inside() const {
+  return functions_.has_key_inside(path_) || nulls_.has_key_inside(path_) ||
+         categories_.has_key_inside(path_);
 }
 
 void Fields::ByKey::require_all_met(const char* root) const {

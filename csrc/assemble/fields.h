@@ -29,6 +29,8 @@ class Fields {
 
   /// The function for the present key, or null.
   py::handle function();
+  /// Whether the caller has named a key inside the present one.
+  [[nodiscard]] bool names_key_inside() const;
   /// The value for its nulls, or None if they are an error.
   py::handle nulls();
   /// The list of its values, or null if it is not categorical.
@@ -56,6 +58,7 @@ class Fields {
    public:
     ByKey(py::handle mapping, const char* name);
     py::handle find(const Path& path);
+    [[nodiscard]] bool has_key_inside(const Path& path) const;
     void require_all_met(const char* root) const;
 
    private:

@@ -33,6 +33,14 @@ py::object convert_numbers(py::handle data, Fields& fields, Interpretation* sour
   return wrap_tensor(placement.settle(assemble_dense(survey, data, outline.shape, placement)));
 }
 
+py::object with_text_for_none(py::handle list, py::handle text) {
+  py::list filled;
+  for (const py::handle item : list) {
+    filled.append(item.is_none() ? text : item);
+  }
+  return filled;
+}
+
 py::object convert_list(py::handle list, Fields& fields) {
   const Content content = content_of(list);
   const bool is_empty = PySequence_Fast_GET_SIZE(list.ptr()) == 0;
@@ -45,7 +53,7 @@ py::object convert_list(py::handle list, Fields& fields) {
   const bool starts_with_none = !is_empty && PySequence_Fast_GET_ITEM(list.ptr(), 0) == Py_None;
   if (content == Content::Objects ||
       (content == Content::Nothing && starts_with_none && !has_fill)) {
-    return hold(list);
+    return is_text(fields.nulls()) ? with_text_for_none(list, fields.nulls()) : hold(list);
   }
   return convert_numbers(list, fields);
 }

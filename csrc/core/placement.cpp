@@ -37,11 +37,15 @@ at::Tensor Placement::allocate(IntArrayRef shape, ScalarType type, IntArrayRef s
   if (memory_ != Memory::Heap && memory_ != Memory::Pinned) {
     const size_t bytes = at::detail::computeStorageNbytesContiguous(shape, size_of(type));
     if (bytes >= (memory_ == Memory::Reused ? kLeastReused : 1)) {
-      return tensor_over(
-          memory_ == Memory::Reused   ? reused_storage(bytes)
-          : memory_ == Memory::Shared ? shared_storage(bytes)
-                                      : allocate_in_segment(static_cast<int64_t>(bytes)),
-          shape, strides.empty() ? IntArrayRef(row_major_strides(shape, 1)) : strides, type);
+      c10::Storage storage = memory_ == Memory::Reused ? reused_storage(bytes)
+                             : memory_ == Memory::Shared
+                                 ? shared_storage(bytes)
+                                 : allocate_in_segment(static_cast<int64_t>(bytes));
+      if (storage) {
+        return tensor_over(std::move(storage), shape,
+                           strides.empty() ? IntArrayRef(row_major_strides(shape, 1)) : strides,
+                           type);
+      }
     }
   }
   const bool pinned = memory_ == Memory::Pinned;
@@ -82,7 +86,8 @@ at::Tensor Placement::settle(at::Tensor result) const {
                         !result.is_nested() && !result.is_quantized() && !result.requires_grad() &&
                         !result.key_set().has(c10::DispatchKey::Python);
   if (memory_ == Memory::Segment && is_plain && is_plain_eager() && !is_in_own_segment(result) &&
-      !compat::has_dimension_names(result) && is_exact_tensor(wrap_tensor(result))) {
+      result.nbytes() <= result.storage().nbytes() && !compat::has_dimension_names(result) &&
+      is_exact_tensor(wrap_tensor(result))) {
     const Dims strides = strides_of_copy(block_of(result, /*for_writing=*/false));
     return allocate(result.sizes(), result.scalar_type(), strides).copy_(result);
   }

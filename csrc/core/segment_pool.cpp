@@ -18,8 +18,10 @@ constexpr int64_t kSmallestSlot = 64;
 constexpr int64_t kSharedSegmentBytes = int64_t{2} << 20;
 constexpr int64_t kMostSlots = 1024;
 constexpr uint64_t kMostIdleBatches = 32;
-/// Beyond this many, an idle segment is closed even if its slots might yet come back.
-constexpr size_t kMostKeptWaiting = 64;
+/// Each segment takes a descriptor. Beyond the first number, one that is not in present use is
+/// closed even if its slots might yet come back. At the second, no more are made.
+constexpr size_t kMostKeptWaiting = 128;
+constexpr size_t kMostSegments = 384;
 
 struct OwnSegment {
   std::shared_ptr<Segment> segment;
@@ -85,6 +87,9 @@ c10::Storage allocate_in_segment(int64_t bytes) {
       return std::shared_ptr(each.segment)->take(slot, bytes);
     }
   }
+  if (all_segments.own.size() >= kMostSegments) {
+    return {};
+  }
   const std::shared_ptr<Segment> segment = Segment::create(
       std::clamp<int64_t>(kSharedSegmentBytes / slot_bytes, 1, kMostSlots), slot_bytes);
   c10::Storage storage = segment->take(0, bytes);
@@ -99,12 +104,15 @@ bool is_in_own_segment(const at::Tensor& tensor) {
 }
 
 void age_segments() {
-  const bool has_too_many = all_segments.own.size() > kMostKeptWaiting;
+  size_t open = all_segments.own.size();
   ++all_segments.batches;
   std::erase_if(all_segments.own, [&](const OwnSegment& each) {
     Segment& segment = *each.segment;
-    const bool is_idle = all_segments.batches - each.last_used > kMostIdleBatches;
-    if (!segment.is_retired() && !(is_idle && (has_too_many || segment.is_unused()))) {
+    const uint64_t idle = all_segments.batches - each.last_used;
+    const bool is_unwanted = open > kMostKeptWaiting
+                                 ? idle > 2 && (idle > kMostIdleBatches || !segment.is_unused())
+                                 : idle > kMostIdleBatches && segment.is_unused();
+    if (!segment.is_retired() && !is_unwanted) {
       return false;
     }
     // Whoever is sent a reference, now or later, opens the segment through our descriptor.
@@ -112,6 +120,7 @@ void age_segments() {
       return false;
     }
     segment.retire();
+    --open;
     return true;
   });
 }

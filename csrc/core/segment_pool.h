@@ -11,7 +11,8 @@ namespace tde {
 
 /// Whether other processes can open the segments of this one.
 bool can_send_references();
-/// In a worker: a storage in a segment, reusing a slot if one of its size is free.
+/// In a worker: a storage in a segment, reusing a slot if one of its size is free. Null if the
+/// process has as many segments as it can afford.
 c10::Storage allocate_in_segment(int64_t bytes);
 /// Whether the tensor's memory came from allocate_in_segment() in this process.
 bool is_in_own_segment(const at::Tensor& tensor);
