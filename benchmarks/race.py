@@ -35,13 +35,13 @@ def race(case: Case, effort: Effort) -> Row:
         theirs=theirs,
         ratio=theirs / ours,
         target=f"{case.target:g}x" if case.target else "",
-        met=_verdict(theirs / ours, case.target) if case.target else None,
+        met=verdict(theirs / ours, case.target) if case.target else None,
         of_memcpy=min(others[len(case.peers) :]) / ours if limits else None,
         curve=case.curve,
     )
 
 
-def _verdict(ratio: float, target: float) -> Verdict:
+def verdict(ratio: float, target: float) -> Verdict:
     if ratio >= target:
         return "yes"
     return "tie" if target == 1 and ratio >= 1 - NOISE else "no"

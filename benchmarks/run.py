@@ -11,7 +11,7 @@ from race import race
 from timing import FULL, QUICK
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
-CAPTIONS = {group: module.__doc__ or "" for group, module in GROUPS.items()}
+CAPTIONS = {group: (module.__doc__ or "").strip() for group, module in GROUPS.items()}
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -1,8 +1,14 @@
-"""Whole jobs, with the package and with the best code that does without it."""
+"""Whole jobs, with the package and with the best code that does without it.
 
+The first rows are one epoch of each job in [examples/jobs](../examples/jobs), which has the code of every
+contender. In a row for `install()` alone, ours is the usual code, unchanged.
+"""
+
+import sys
 import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +16,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
-from case import Case
+from case import Case, Probe, Row
 from numpy.typing import NDArray
+from race import verdict
+from timing import Effort, median_seconds
 from torch.utils.data import DataLoader, Dataset, default_collate
 
 from groups.libraries import ARROW_CHUNK_ROUTES, arrow_rows, embeddings
+
+sys.path.append(str(Path(__file__).resolve().parents[2] / "examples"))
+
+# An epoch of the usual code takes about half a second, so it gets fewer rounds than other rows do.
+EPOCHS = Effort(seconds=2, least_rounds=5, most_rounds=21)
+# The end of a row's name, our contender and the peer.
+COMPARISONS = (
+    ("against the usual code", "ours", "usual"),
+    ("against the best by hand", "ours", "by_hand"),
+    ("install() alone", "installed", "usual"),
+)
 
 
 class MirroredImages(Dataset[Any]):
@@ -92,7 +111,33 @@ def parquet_embeddings(path: Path) -> Case:
     )
 
 
-def benchmarks() -> Iterator[Case]:
+def example_jobs() -> Iterator[Probe]:
+    """The rows of a job come from one race between all its ways."""
+    # Here, so that the other groups run without these libraries in the process.
+    from jobs import JOBS
+    from jobs.harness import Job, checked_epochs
+
+    @cache
+    def seconds(job: Job) -> dict[str, float]:
+        with tempfile.TemporaryDirectory() as folder:
+            epochs = checked_epochs(job, job.make_data(Path(folder), job.samples))
+            names: dict[str, Any] = dict(epochs)
+            medians = median_seconds([f"{way}()" for way in epochs], names, EPOCHS)
+            names.clear()  # timeit's functions keep `names`, and so the workers, in a cycle.
+        return dict(zip(epochs, medians, strict=True))
+
+    def compare(job: Job, way: str, peer: str, work: str) -> Row:
+        ours, theirs = seconds(job)[way], seconds(job)[peer]
+        return Row(work, peer, ours, theirs, theirs / ours, "1x", verdict(theirs / ours, 1))
+
+    for job in JOBS:
+        variants = [(way.replace("_", " "), way, "usual") for way in job.variants]
+        for ending, way, peer in (*COMPARISONS, *variants):
+            yield Probe(f"{job.name}, {ending}", partial(compare, job, way, peer), large=True)
+
+
+def benchmarks() -> Iterator[Case | Probe]:
+    yield from example_jobs()
     yield token_batches()
     yield image_epoch(workers=0)
     yield image_epoch(workers=2)

@@ -1,0 +1,78 @@
+"""Runs the ways of a job side by side."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+
+import torch_dlpack_ext as tde
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    ways: ModuleType
+    """Has `usual`, `by_hand` and `ours`. Each takes the data and returns a DataLoader or a generator."""
+    make_data: Callable[[Path, int], Any]
+    """Called with a scratch folder and a number of samples."""
+    samples: int
+    tolerance: float = 0
+    """How far values may differ, where the ways do the same arithmetic in another order."""
+    variants: tuple[str, ...] = ()
+    """Further functions in `ways` that use this package."""
+
+
+@contextmanager
+def installed() -> Iterator[None]:
+    tde.install()
+    try:
+        yield
+    finally:
+        tde.uninstall()
+
+
+class Epoch:
+    """One way of doing a job. Its DataLoader is made once, so that workers last from epoch to epoch."""
+
+    def __init__(self, way: Callable[[Any], Iterable[Any]], data: Any, *, install: bool = False) -> None:
+        source = way(data)
+        self._batches: Callable[[], Iterable[Any]] = (
+            partial(way, data) if isinstance(source, Iterator) else lambda: source
+        )
+        self._install = install
+
+    def __iter__(self) -> Iterator[Any]:
+        with installed() if self._install else nullcontext():
+            yield from self._batches()
+
+    def __call__(self) -> None:
+        """Drops each batch as it arrives, as a training loop does."""
+        deque(self, maxlen=0)
+
+
+def checked_epochs(job: Job, data: Any) -> dict[str, Epoch]:
+    """Every way, after a first epoch in which all gave the same batches."""
+    epochs = {
+        "usual": Epoch(job.ways.usual, data),
+        "installed": Epoch(job.ways.usual, data, install=True),
+        **{way: Epoch(getattr(job.ways, way), data) for way in ("by_hand", "ours", *job.variants)},
+    }
+    expected: list[Any] = []
+    for way, epoch in epochs.items():
+        torch.manual_seed(0)  # For the same shuffle.
+        batches = (dict(batch) if isinstance(batch, Mapping) else batch for batch in epoch)
+        if way == "usual":
+            expected = list(batches)
+            continue
+        for found, wanted in zip(batches, expected, strict=True):
+            try:
+                torch.testing.assert_close(found, wanted, rtol=0, atol=job.tolerance)
+            except AssertionError as error:
+                raise AssertionError(f"{job.name}: `{way}` and `usual` give different batches") from error
+    return epochs

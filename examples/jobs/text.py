@@ -1,0 +1,92 @@
+"""A tokenized Hugging Face dataset to shuffled, padded batches of 64, in the main process.
+
+`by_hand` and `ours` go around the dataset's own indexing: they hold an ndarray for each row, made once
+before the first epoch, and work out the attention mask from the lengths.
+"""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from datasets import Dataset, disable_progress_bars
+from tokenizers import Tokenizer, models
+from torch.utils.data import BatchSampler, DataLoader, RandomSampler
+from transformers import DataCollatorWithPadding, PreTrainedTokenizerFast
+
+import torch_dlpack_ext as tde
+
+BATCH = 64
+VOCABULARY = 30_000
+
+pad = partial(tde.pad, dtype=torch.int64)
+
+
+def make_dataset(folder: Path, samples: int) -> Any:
+    """Rows of 16 to 512 tokens, with the columns and types that `dataset.map(tokenizer)` leaves."""
+    rng = np.random.default_rng(0)
+    offsets = np.append(0, rng.integers(16, 513, samples).cumsum()).astype(np.int32)
+    columns = {
+        "input_ids": pa.ListArray.from_arrays(offsets, rng.integers(1, VOCABULARY, offsets[-1], np.int32)),
+        "attention_mask": pa.ListArray.from_arrays(offsets, np.ones(offsets[-1], np.int8)),
+        "labels": rng.integers(2, size=samples),
+    }
+    disable_progress_bars()
+    Dataset(pa.table(columns)).save_to_disk(folder)
+    return Dataset.load_from_disk(folder)
+
+
+def usual(dataset: Any) -> DataLoader[Any]:
+    words = models.WordLevel({"[PAD]": 0} | {f"word{n}": n for n in range(1, VOCABULARY)})
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=Tokenizer(words), pad_token="[PAD]")
+    return DataLoader(dataset, BATCH, shuffle=True, collate_fn=DataCollatorWithPadding(tokenizer))
+
+
+def arrays(dataset: Any) -> tuple[Any, Any]:
+    """The token ids, as an ndarray for each row, and the labels."""
+    table = dataset.with_format("arrow")[:]
+    return table["input_ids"].to_numpy(), table["labels"].to_numpy()
+
+
+def by_hand(dataset: Any) -> DataLoader[Any]:
+    rows, labels = arrays(dataset)
+    lengths = np.array([len(row) for row in rows], np.int16)
+
+    def collate(indices: list[int]) -> dict[str, torch.Tensor]:
+        chosen = np.array(indices)
+        ends = lengths[chosen, None]
+        mask = np.arange(ends.max(), dtype=np.int16) < ends
+        ids = np.zeros(mask.shape, np.int64)
+        ids[mask] = np.concatenate(rows[chosen].tolist(), dtype=np.int64)
+        batch = {"input_ids": ids, "attention_mask": mask.astype(np.int64), "labels": labels[chosen]}
+        return {key: torch.from_numpy(array) for key, array in batch.items()}
+
+    numbers: Any = range(len(dataset))
+    return DataLoader(numbers, BATCH, shuffle=True, collate_fn=collate)
+
+
+def ours(dataset: Any) -> DataLoader[Any]:
+    rows, labels = arrays(dataset)
+
+    def collate(indices: list[int]) -> dict[str, torch.Tensor]:
+        chosen = np.array(indices)
+        ids, mask = pad(rows[chosen].tolist(), return_mask=True)
+        return {"input_ids": ids, "attention_mask": mask.long(), "labels": tde.as_tensor(labels[chosen])}
+
+    numbers: Any = range(len(dataset))
+    return DataLoader(numbers, BATCH, shuffle=True, collate_fn=collate)
+
+
+def collator_on_rows(dataset: Any) -> DataLoader[Any]:
+    """The smallest change. The dataset still makes a Python int of every token."""
+    collator = tde.Collator({"input_ids": pad, "attention_mask": pad})
+    return DataLoader(dataset, BATCH, shuffle=True, collate_fn=collator)
+
+
+def collator_on_arrow(dataset: Any) -> DataLoader[Any]:
+    """Each batch is an Arrow table, and nothing is held for each row: for a dataset larger than memory."""
+    collator: Any = tde.Collator({"input_ids": pad, "attention_mask": pad})
+    sampler = BatchSampler(RandomSampler(dataset), BATCH, drop_last=False)
+    return DataLoader(dataset.with_format("arrow"), batch_size=None, sampler=sampler, collate_fn=collator)
