@@ -142,9 +142,11 @@ py::object Cells::object(int64_t row, c10::function_ref<std::string()> where) co
   }
   const std::string_view text = bytes(row);
   if (!column.is_utf8) {
-    return steal_or_throw(PyBytes_FromStringAndSize(text.data(), static_cast<Py_ssize_t>(text.size())));
+    return steal_or_throw(
+        PyBytes_FromStringAndSize(text.data(), static_cast<Py_ssize_t>(text.size())));
   }
-  PyObject* decoded = PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), nullptr);
+  PyObject* decoded =
+      PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), nullptr);
   if (decoded == nullptr && PyErr_ExceptionMatches(PyExc_UnicodeDecodeError) != 0) {
     py::error_already_set cause;
     raise_message(PyExc_ValueError,

@@ -8,8 +8,8 @@
 namespace tde {
 namespace {
 
-/// Whether a list has items of different natures, as [image, label] has, or arrays of different dtypes
-/// or ranks, so that it is not meant as a row.
+/// Whether a list has items of different natures, as [image, label] has, or arrays of different
+/// dtypes or ranks, so that it is not meant as a row.
 bool is_record(py::handle list) {
   constexpr Py_ssize_t kMostFields = 32;
   if (!PyList_CheckExact(list.ptr()) || PyList_GET_SIZE(list.ptr()) > kMostFields) {
