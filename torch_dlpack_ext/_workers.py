@@ -23,9 +23,7 @@ def send_by_reference() -> None:
 
     def reduce(tensor: torch.Tensor) -> Any:
         reference = _C._make_reference(tensor)
-        if reference is not None:
-            return receive, (reference,)
-        return reduce_otherwise(tensor.resolve_conj().resolve_neg())  # torch would drop those bits.
+        return reduce_otherwise(tensor) if reference is None else (receive, (reference,))
 
     ForkingPickler.register(torch.Tensor, reduce)
 

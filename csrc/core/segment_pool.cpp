@@ -46,7 +46,9 @@ struct Reference {
   uint64_t ticket;
   int64_t bytes;
   int64_t offset;
-  int64_t type;
+  int32_t type;
+  int16_t is_conj;
+  int16_t is_neg;
 };
 
 void drop_retired_mappings() {
@@ -127,15 +129,15 @@ void age_segments() {
 
 std::optional<std::string> make_reference(const at::Tensor& tensor) {
   if (!tensor.is_cpu() || tensor.layout() != c10::kStrided || tensor.is_nested() ||
-      tensor.requires_grad() || tensor.is_conj() || tensor.is_neg() ||
-      compat::has_dimension_names(tensor) || !is_in_own_segment(tensor)) {
+      tensor.requires_grad() || compat::has_dimension_names(tensor) || !is_in_own_segment(tensor)) {
     return std::nullopt;
   }
   const auto [segment, slot] = Segment::slot_of(tensor.storage());
   const Reference reference{
       segment->address(),      slot,
       segment->send(slot),     static_cast<int64_t>(tensor.storage().nbytes()),
-      tensor.storage_offset(), static_cast<int64_t>(tensor.scalar_type())};
+      tensor.storage_offset(), static_cast<int32_t>(tensor.scalar_type()),
+      tensor.is_conj(),        tensor.is_neg()};
   std::string text(reinterpret_cast<const char*>(&reference), sizeof(reference));
   for (const IntArrayRef numbers : {tensor.sizes(), tensor.strides()}) {
     text.append(reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(int64_t));
@@ -161,6 +163,8 @@ at::Tensor follow_reference(std::string_view text, KeepsMapped keeps_mapped) {
                   IntArrayRef(numbers).slice(0, ndim), IntArrayRef(numbers).slice(ndim),
                   static_cast<ScalarType>(reference.type));
   tensor.unsafeGetTensorImpl()->set_storage_offset(reference.offset);
+  tensor._set_conj(reference.is_conj != 0);
+  tensor._set_neg(reference.is_neg != 0);
   return tensor;
 }
 
