@@ -58,9 +58,9 @@ class Collator:
         device = self._options["device"]
         if self._options["pin_memory"] or device not in (None, _HOST):
             raise ValueError(
-                "a Collator in a DataLoader worker cannot use device or pin_memory; leave them out, give "
-                "the DataLoader pin_memory=True, and move each batch in the training loop with "
-                "as_tensors(batch, device=..., non_blocking=True)"
+                "a Collator in a DataLoader worker cannot use device or pin_memory; leave them out, and "
+                "move each batch in the training loop with as_tensors(batch, device=..., non_blocking=True), "
+                "or give the DataLoader pin_memory=True"
             )
         _workers.send_by_reference()
         return _C._collate_for_parent(batch, **self._options | {"device": _HOST})

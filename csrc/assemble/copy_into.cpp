@@ -28,7 +28,6 @@ void require_same_shape(IntArrayRef destination, IntArrayRef source) {
 struct Origin {
   py::object tensor;  ///< The source itself, or a tensor over its device memory.
   std::optional<Interpretation> reading;  ///< For any other source that has protocols.
-  bool is_foreign = false;                ///< Whether `tensor` is over another library's memory.
 };
 
 Origin read_source(py::handle source) {
@@ -41,7 +40,7 @@ Origin read_source(py::handle source) {
   }
   Interpretation reading = interpret(source, traits, {Rules::Exact});
   if (reading.view && !reading.view->on_host()) {
-    return {wrap_tensor(device_tensor(std::move(*reading.view))), std::nullopt, true};
+    return {wrap_tensor(device_tensor(std::move(*reading.view))), std::nullopt};
   }
   return {{}, std::move(reading)};
 }
@@ -114,6 +113,18 @@ py::object as_checked_tensor(py::handle source, Origin origin, const at::Tensor&
   return wrap_tensor(Placement().deliver(std::move(staged)));
 }
 
+/// ATen has no flip for some dtypes, such as float8, so their bits are flipped as integers.
+at::Tensor flipped(const at::Tensor& values, IntArrayRef dims) {
+  const ScalarType type = values.scalar_type();
+  if (values.element_size() > 1 && !c10::isBarebonesUnsignedType(type)) {
+    return values.flip(dims);
+  }
+  const ScalarType bits = visit_word(values.element_size(), []<class Word>(Word) {
+    return c10::CppTypeToScalarType<std::make_signed_t<Word>>::value;
+  });
+  return values.view(bits).flip(dims).view(type);
+}
+
 /// `reversed` lists the dimensions along which a device `destination` is to be written backwards.
 void copy_into_tensor(py::handle destination, py::handle source, IntArrayRef reversed = {}) {
   Origin origin = read_source(source);
@@ -126,13 +137,9 @@ void copy_into_tensor(py::handle destination, py::handle source, IntArrayRef rev
   if (tensor.layout() == c10::kStrided) {
     require_writable(layout_of(tensor), is_unprotected(tensor), "dst");
   }
-  const bool is_foreign = origin.is_foreign;
   const py::object values = as_checked_tensor(source, std::move(origin), tensor);
-  destination.attr("copy_")(reversed.empty() ? values
-                                             : wrap_tensor(unpack_tensor(values).flip(reversed)));
-  if (is_foreign && is_plain_eager()) {
-    finish_queued_work(unpack_tensor(values).device());
-  }
+  destination.attr("copy_")(
+      reversed.empty() ? values : wrap_tensor(flipped(unpack_tensor(values), reversed)));
 }
 
 }  // namespace

@@ -114,6 +114,7 @@ at::Tensor from_dlpack(py::handle data, const Traits& traits, const Request& req
   }
   Attempt attempt;
   attempt.copy = copy;
+  attempt.device = request.device;
   std::optional<ArrayView> view = read_by_dlpack(data, traits, attempt);
   if (!view && attempt.any()) {
     attempt.raise();
@@ -186,7 +187,8 @@ at::Tensor from_anything(Constructor constructor, py::handle data, const Traits&
                               ? interpret(data, traits,
                                           {.rules = is_asarray ? Rules::Cast : Rules::Items,
                                            .dtype_given = request.dtype.has_value(),
-                                           .copy = copy})
+                                           .copy = copy,
+                                           .device = request.device})
                               : Interpretation{};
   if (source.view) {
     ArrayView& view = *source.view;

@@ -185,6 +185,7 @@ Reading read_or_decline(py::handle object, const Traits& traits, Attempt& attemp
 Interpretation interpret(py::handle object, const Traits& traits, const Inquiry& inquiry) {
   Attempt attempt;
   attempt.copy = inquiry.copy;
+  attempt.device = inquiry.device;
   Interpretation source{read_or_decline(object, traits, attempt)};
   if (source.view) {
     interpret_view(object, traits, inquiry, source);

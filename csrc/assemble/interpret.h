@@ -29,6 +29,7 @@ struct Inquiry {
   bool dtype_given = false;  ///< Under Rules::Items, records and bytes then count as rows.
   bool is_item = false;      ///< Whether the object is inside a sequence.
   std::optional<bool> copy{};
+  std::optional<c10::Device> device{};
 };
 
 /// For any object but a tensor. Raises if it offers protocols and none of them serves.

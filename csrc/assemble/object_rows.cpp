@@ -262,9 +262,10 @@ py::object ObjectRows::crop(py::handle array, const Traits& traits, IntArrayRef 
     return source.items[slices];
   }
   const HiddenFromModes hidden;
-  at::Tensor tensor = layout_obstacle(*source.view) == nullptr
-                          ? share(std::move(*source.view))
-                          : to_tensor(std::move(*source.view), {});
+  ArrayView& view = *source.view;
+  at::Tensor tensor = !view.on_host()                    ? device_tensor(std::move(view))
+                      : layout_obstacle(view) == nullptr ? share(std::move(view))
+                                                         : to_tensor(std::move(view), {});
   for (int64_t d = 0; d < std::ssize(shape); ++d) {
     tensor = tensor.narrow(d, 0, shape[d]);
   }

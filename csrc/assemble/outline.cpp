@@ -136,6 +136,7 @@ class Descent {
   py::object end_with_array(IntArrayRef shape, ScalarType type, c10::Device device) {
     outline_.shape.append(shape.begin(), shape.end());
     outline_.device = device;
+    survey_.starts_on_device |= !device.is_cpu();
     survey_.dtype.note(type);
     return {};
   }

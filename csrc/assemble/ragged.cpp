@@ -133,7 +133,7 @@ at::Tensor pad_through_aten(RaggedRows& rows, const Extents& extents, const Padd
                             const SampleTransform& transform, const PadArguments& arguments) {
   static Imported refill("torch_dlpack_ext._transform", "refill");
   const Place place{arguments.place.from(rows.home()).device()};
-  const Placement placement(*place.device);
+  const Placement placement = place.from(rows.home());
   const at::Tensor mask =
       placement.deliver(mark_values(rows, extents, {}, padding.is_left, placement));
   if (!arguments.transform.normalises()) {

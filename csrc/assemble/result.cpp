@@ -3,8 +3,6 @@
 #include <ATen/ops/_unsafe_view.h>
 #include <ATen/ops/cat.h>
 
-#include "runtime/modes.h"
-#include "runtime/streams.h"
 #include "runtime/torch_python.h"
 
 namespace tde {
@@ -14,7 +12,8 @@ namespace {
 /// every tracer and transform can follow.
 at::Tensor splice(const at::Tensor& written, const std::vector<DeferredTensor>& deferred,
                   c10::Device device, bool keeps_history) {
-  const Placement placement(device);
+  // The host does not wait for the tensors on a device, and so must not for the rest either.
+  const Placement placement = device.is_cpu() ? Placement() : Place{device}.from(device);
   const ScalarType type = written.scalar_type();
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   std::vector<at::Tensor> pieces;
@@ -39,11 +38,7 @@ at::Tensor splice(const at::Tensor& written, const std::vector<DeferredTensor>& 
   }
   take_written(written.numel());
   // Not marked as a view, which autograd would restrict.
-  at::Tensor result = at::_unsafe_view(at::cat(pieces), written.sizes());
-  if (is_plain_eager()) {
-    finish_queued_work(result.device());
-  }
-  return result;
+  return at::_unsafe_view(at::cat(pieces), written.sizes());
 }
 
 }  // namespace
@@ -55,7 +50,10 @@ at::Tensor fill_result(Survey& survey, IntArrayRef shape, const Placement& place
     pass(nullptr, {});
     return placement.allocate_on_device(shape, dtype.type());
   }
-  at::Tensor result = placement.allocate(shape, dtype.type());
+  // If the data starts on a device, this is most likely never written, and not worth pinning.
+  const Placement host =
+      survey.starts_on_device && !placement.device().is_cpu() ? Placement() : placement;
+  at::Tensor result = host.allocate(shape, dtype.type());
   at::Tensor first_try;
   // Once the dtype is settled a pass either finishes or raises, so there are at most two.
   for (;; dtype.settle()) {
@@ -78,7 +76,7 @@ at::Tensor fill_result(Survey& survey, IntArrayRef shape, const Placement& place
     }
     if (dtype.type() != result.scalar_type()) {
       result.reset();
-      result = placement.allocate(shape, dtype.type());
+      result = host.allocate(shape, dtype.type());
     }
   }
 }

@@ -119,6 +119,8 @@ struct Survey {
   const char* advice_if_ragged = "; pad() and pack() take rows of different lengths";
   /// If set, it is called with every host array that a walk visits.
   std::function<void(const ArrayView&)> on_array;
+  /// Whether an outline has ended at an array that is not on the host.
+  bool starts_on_device = false;
   /// Whether Python code gave items or numbers, which it may compute from any memory.
   bool met_lazy_values = false;
 };

@@ -87,7 +87,8 @@ py::object convert_foreign(py::handle object, const Traits& traits, Fields& fiel
   if (traits.kind != Kind::Other && traits.kind != Kind::NdArray) {
     return convert_numbers(object, fields);
   }
-  Interpretation source = interpret(object, traits, {.rules = Rules::Exact});
+  Interpretation source =
+      interpret(object, traits, {.rules = Rules::Exact, .device = fields.place().device});
   if (source.view) {
     return fields.convert(std::move(*source.view));
   }

@@ -2,6 +2,7 @@
 
 #include <ATen/DeviceAccelerator.h>
 #include <ATen/EmptyTensor.h>
+#include <ATen/core/CachingHostAllocator.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_strided.h>
 #include <c10/core/CPUAllocator.h>
@@ -10,12 +11,46 @@
 #include "core/reuse.h"
 #include "core/segment_pool.h"
 #include "runtime/modes.h"
+#include "runtime/streams.h"
 #include "runtime/torch_python.h"
 
 namespace tde {
 namespace {
 
-thread_local Placement::Memory batch_memory = Placement::Memory::Reused;
+thread_local BatchMemory* batch_memory = nullptr;
+
+/// A constructor's smaller result is sent as fast from any memory.
+constexpr size_t kLeastStaged = size_t{256} << 10U;
+/// torch never returns pinned memory to the system, so a larger result is not worth what it would
+/// hold.
+constexpr size_t kMostStaged = size_t{1} << 30U;
+
+/// The allocator of the pinned memory that goes with a device, or null.
+c10::Allocator* pinned_allocator_for(c10::Device device) {
+  if (device.is_cpu() || device.is_meta() ||
+      !(is_plain_eager() || (is_only_observed() && !is_faking()))) {
+    return nullptr;
+  }
+  initialize_device(device);
+  c10::Allocator* allocator = at::getHostAllocator(device.type());
+  return allocator == nullptr || is_capturing(device.type()) ? nullptr : allocator;
+}
+
+/// Whether a copy of its values would stand for the tensor in every way.
+bool is_plain_host_tensor(const at::Tensor& tensor) {
+  return tensor.is_cpu() && tensor.layout() == c10::kStrided && !tensor.is_nested() &&
+         !tensor.is_quantized() && !tensor.requires_grad() && !tensor._fw_grad(0).defined() &&
+         !tensor.key_set().has(c10::DispatchKey::Python) && is_plain_eager() &&
+         !compat::has_dimension_names(tensor) && is_exact_tensor(wrap_tensor(tensor));
+}
+
+at::Tensor copy_to_host_memory(const Placement& placement, const at::Tensor& tensor,
+                               ScalarType type) {
+  const Dims strides = strides_of_copy(block_of(tensor, /*for_writing=*/false));
+  at::Tensor copy = placement.allocate(tensor.sizes(), type, strides);
+  without_gil([&] { copy.copy_(tensor); });
+  return copy;
+}
 
 c10::Storage shared_storage(size_t bytes) {
   static Imported new_shared("torch", "UntypedStorage._new_shared");
@@ -30,22 +65,32 @@ c10::Storage reused_storage(size_t bytes) {
 }  // namespace
 
 bool Placement::uploads_directly() const {
-  return !device_.is_cpu() && memory_ == Memory::Heap && is_plain_eager();
+  return !device_.is_cpu() && memory_ != Memory::Pinned && !non_blocking_ && is_plain_eager();
+}
+
+c10::Allocator* Placement::staging_allocator(size_t bytes) const {
+  const bool is_worth_it =
+      bytes >= (memory_ == Memory::Heap ? kLeastStaged : 1) && bytes <= kMostStaged;
+  return is_worth_it ? pinned_allocator_for(device_) : nullptr;
 }
 
 at::Tensor Placement::allocate(IntArrayRef shape, ScalarType type, IntArrayRef strides) const {
-  if (memory_ != Memory::Heap && memory_ != Memory::Pinned) {
+  if (memory_ != Memory::Heap || !device_.is_cpu()) {
     const size_t bytes = at::detail::computeStorageNbytesContiguous(shape, size_of(type));
-    if (bytes >= (memory_ == Memory::Reused ? kLeastReused : 1)) {
-      c10::Storage storage = memory_ == Memory::Reused ? reused_storage(bytes)
-                             : memory_ == Memory::Shared
-                                 ? shared_storage(bytes)
-                                 : allocate_in_segment(static_cast<int64_t>(bytes));
-      if (storage) {
-        return tensor_over(std::move(storage), shape,
-                           strides.empty() ? IntArrayRef(row_major_strides(shape, 1)) : strides,
-                           type);
-      }
+    c10::Storage storage;
+    if (c10::Allocator* allocator = staging_allocator(bytes)) {
+      storage = c10::Storage(c10::Storage::use_byte_size_t(), bytes, allocator);
+    } else if (memory_ == Memory::Reused && bytes >= kLeastReused) {
+      storage = reused_storage(bytes);
+    } else if (memory_ == Memory::Shared && bytes > 0) {
+      storage = shared_storage(bytes);
+    } else if (memory_ == Memory::Segment && bytes > 0) {
+      storage = allocate_in_segment(static_cast<int64_t>(bytes));
+    }
+    if (storage) {
+      return tensor_over(std::move(storage), shape,
+                         strides.empty() ? IntArrayRef(row_major_strides(shape, 1)) : strides,
+                         type);
     }
   }
   const bool pinned = memory_ == Memory::Pinned;
@@ -56,6 +101,8 @@ at::Tensor Placement::allocate(IntArrayRef shape, ScalarType type, IntArrayRef s
                                       : at::detail::empty_strided_cpu(shape, strides, type, pinned);
   if (!pinned) {
     advise_huge_pages(tensor.storage().mutable_data(), tensor.storage().nbytes());
+  } else if (batch_memory != nullptr) {
+    batch_memory->pinned_.push_back(tensor.storage().unsafeGetStorageImpl());
   }
   return tensor;
 }
@@ -65,7 +112,7 @@ at::Tensor Placement::deliver(at::Tensor filled) const {
   if (device_.is_cpu() && filled.is_cpu()) {
     return filled;
   }
-  return move(filled, filled.scalar_type(), /*copy=*/false);
+  return move(filled, filled.scalar_type(), /*copy=*/false, non_blocking_);
 }
 
 at::Tensor Placement::allocate_on_device(IntArrayRef shape, ScalarType type,
@@ -75,42 +122,57 @@ at::Tensor Placement::allocate_on_device(IntArrayRef shape, ScalarType type,
 }
 
 at::Tensor Placement::convert(const at::Tensor& tensor, ScalarType type, bool copy) const {
-  return settle(move(tensor, type, copy));
+  bool is_free_to_send = !tensor.is_cpu();
+  if (!device_.is_cpu() && memory_ != Memory::Heap && is_plain_host_tensor(tensor)) {
+    const bool is_ready = tensor.scalar_type() == type && tensor.is_non_overlapping_and_dense();
+    is_free_to_send =
+        batch_memory != nullptr &&
+        std::ranges::count(batch_memory->pinned_, tensor.storage().unsafeGetStorageImpl()) > 0;
+    if ((!is_ready || (non_blocking_ && !is_free_to_send)) &&
+        staging_allocator(tensor.numel() * size_of(type)) != nullptr) {
+      return deliver(copy_to_host_memory(*this, tensor, type));
+    }
+  }
+  return settle(move(tensor, type, copy, non_blocking_ && is_free_to_send));
 }
 
 at::Tensor Placement::settle(at::Tensor result) const {
   if (memory_ == Memory::Pinned && result.is_cpu()) {
     return result.pin_memory();
   }
-  const bool is_plain = result.is_cpu() && result.layout() == c10::kStrided &&
-                        !result.is_nested() && !result.is_quantized() && !result.requires_grad() &&
-                        !result.key_set().has(c10::DispatchKey::Python);
-  if (memory_ == Memory::Segment && is_plain && is_plain_eager() && !is_in_own_segment(result) &&
-      result.nbytes() <= result.storage().nbytes() && !compat::has_dimension_names(result) &&
-      is_exact_tensor(wrap_tensor(result))) {
-    const Dims strides = strides_of_copy(block_of(result, /*for_writing=*/false));
-    return allocate(result.sizes(), result.scalar_type(), strides).copy_(result);
+  // A tensor that repeats its values is left for torch to send, as a copy would write them all out.
+  if (memory_ == Memory::Segment && is_plain_host_tensor(result) && !is_in_own_segment(result) &&
+      result.nbytes() <= result.storage().nbytes()) {
+    return copy_to_host_memory(*this, result, result.scalar_type());
   }
   return result;
 }
 
 Placement::Memory Place::memory() const {
-  return pin_memory ? Placement::Memory::Pinned : batch_memory;
+  return pin_memory                ? Placement::Memory::Pinned
+         : batch_memory != nullptr ? batch_memory->memory_
+                                   : Placement::Memory::Reused;
 }
 
-BatchMemory::BatchMemory(Placement::Memory memory) : before_(std::exchange(batch_memory, memory)) {}
+Placement::Memory Place::memory_on_the_way() const {
+  return device && pinned_allocator_for(*device) != nullptr ? Placement::Memory::Pinned : memory();
+}
+
+BatchMemory::BatchMemory(Placement::Memory memory)
+    : memory_(memory), outer_(std::exchange(batch_memory, this)) {}
 
 BatchMemory::~BatchMemory() {
-  batch_memory = before_;
+  batch_memory = outer_;
 }
 
-at::Tensor Placement::move(const at::Tensor& tensor, ScalarType type, bool copy) const {
+at::Tensor Placement::move(const at::Tensor& tensor, ScalarType type, bool copy,
+                           bool non_blocking) const {
   if (!copy && tensor.device() == device_ && tensor.scalar_type() == type && is_plain_eager()) {
     return tensor;
   }
   initialize_device(device_);
   at::Tensor result;
-  without_gil([&] { result = tensor.to(device_, type, non_blocking_ && !device_.is_cpu(), copy); });
+  without_gil([&] { result = tensor.to(device_, type, non_blocking && !device_.is_cpu(), copy); });
   return result;
 }
 

@@ -28,12 +28,13 @@ class Placement {
   [[nodiscard]] c10::Device device() const { return device_; }
   /// False for the meta device, whose results need only allocate_on_device().
   [[nodiscard]] bool needs_values() const { return !device_.is_meta(); }
-  /// Whether ATen can send host memory straight to the device, so that a source which needs no
-  /// repair is better given to convert() than copied on the host first.
+  /// Whether a host source that needs no work is better given to convert() than copied on the host
+  /// first. It is not if the transfer must leave the caller free to change it.
   [[nodiscard]] bool uploads_directly() const;
 
   /// A host tensor to fill, made below the dispatcher so that no mode sees it half written.
-  /// `strides` are in elements, and row-major if there are none.
+  /// `strides` are in elements, and row-major if there are none. One that is bound for an
+  /// accelerator is pinned, so that it gets there in one transfer.
   [[nodiscard]] at::Tensor allocate(IntArrayRef shape, ScalarType type,
                                     IntArrayRef strides = {}) const;
   /// Announces a filled tensor to the modes, and moves it to the device.
@@ -48,11 +49,15 @@ class Placement {
   [[nodiscard]] at::Tensor settle(at::Tensor result) const;
 
  private:
-  [[nodiscard]] at::Tensor move(const at::Tensor& tensor, ScalarType type, bool copy) const;
+  [[nodiscard]] at::Tensor move(const at::Tensor& tensor, ScalarType type, bool copy,
+                                bool non_blocking) const;
+  /// The allocator of pinned memory for a result of this size, or null if it is not to be pinned.
+  [[nodiscard]] c10::Allocator* staging_allocator(size_t bytes) const;
 
   c10::Device device_;
   Memory memory_;
-  bool non_blocking_;  ///< Passed to Tensor.to for a move to a device, never for one to the host.
+  /// Whether a move to a device may return before it ends. One to the host never does.
+  bool non_blocking_;
 };
 
 /// Where the caller of a batch call wants its results.
@@ -62,9 +67,13 @@ struct Place {
   bool non_blocking = false;
 
   [[nodiscard]] Placement::Memory memory() const;
+  /// The memory in which to build a host result that is then to be brought here.
+  [[nodiscard]] Placement::Memory memory_on_the_way() const;
   /// For a result whose source is on `home`, where it stays unless the caller has said otherwise.
+  /// The host never waits on behalf of a source that is on a device.
   [[nodiscard]] Placement from(c10::Device home) const {
-    return Placement(device.value_or(home), memory(), non_blocking);
+    return Placement(device.value_or(home), memory(),
+                     non_blocking || !(home.is_cpu() || home.is_meta()));
   }
 };
 
@@ -78,7 +87,13 @@ class BatchMemory {
   ~BatchMemory();
 
  private:
-  Placement::Memory before_;
+  friend class Placement;
+  friend struct Place;
+
+  Placement::Memory memory_;
+  BatchMemory* outer_;
+  /// The pinned storages made meanwhile, which nobody will change while they are being sent.
+  std::vector<const c10::StorageImpl*> pinned_;
 };
 
 /// A host tensor over the start of `storage`, with `strides` in elements.

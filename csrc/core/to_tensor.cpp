@@ -7,8 +7,8 @@
 #include "core/fit.h"
 #include "core/read_only.h"
 #include "core/transfer.h"
+#include "runtime/deferred_release.h"
 #include "runtime/modes.h"
-#include "runtime/streams.h"
 #include "runtime/torch_python.h"
 
 namespace tde {
@@ -63,7 +63,6 @@ at::Tensor repair_on_device(ArrayView&& view) {
   const HiddenFromModes hidden;
   const at::Tensor packed = flipped.empty() ? bytes.clone(c10::MemoryFormat::Contiguous)
                                             : bytes.flip(flipped).contiguous();
-  finish_queued_work(bytes.device());
   return packed.view(-1).view(element.type).view(shape);
 }
 
@@ -71,9 +70,14 @@ at::Tensor copy_from_device(ArrayView&& view, const Request& request) {
   const ScalarType type = request.dtype.value_or(view.element.type);
   const bool repaired = layout_obstacle(view) != nullptr;
   const at::Tensor source = device_tensor(std::move(view));
-  at::Tensor result = request.placement(source.device()).convert(source, type, /*copy=*/!repaired);
-  finish_queued_work(source.device());
-  return result;
+  return request.placement(source.device()).convert(source, type, /*copy=*/!repaired);
+}
+
+/// Whether ATen can send the view to a device as `type` without making a temporary on the host.
+bool is_ready_to_send(const ArrayView& view, ScalarType type) {
+  return layout_obstacle(view) == nullptr && view.element.type == type &&
+         std::ranges::equal(strides_of_copy(view), view.strides,
+                            [&](int64_t a, int64_t b) { return a * size_of(type) == b; });
 }
 
 at::Tensor copy_from_host(ArrayView&& view, const Request& request) {
@@ -85,7 +89,7 @@ at::Tensor copy_from_host(ArrayView&& view, const Request& request) {
   }
   if (request.rules != Rules::Cast) {
     require_fit(view, type, request.rules, locate_in_data);
-  } else if (placement.uploads_directly() && layout_obstacle(view) == nullptr) {
+  } else if (placement.uploads_directly() && is_ready_to_send(view, type)) {
     return placement.convert(share(std::move(view)), type, /*copy=*/true);
   } else if (c10::isComplexType(view.element.type) && !c10::isComplexType(type) &&
              type != ScalarType::Bool) {
@@ -130,6 +134,8 @@ at::Tensor share(ArrayView&& view) {
 }
 
 at::Tensor device_tensor(ArrayView&& view) {
+  initialize_device(device_of(view));
+  view.owner = hold_until_read(std::move(view.owner), device_of(view));
   return announce(
       layout_obstacle(view) == nullptr ? share(std::move(view)) : repair_on_device(std::move(view)),
       /*shared=*/true);

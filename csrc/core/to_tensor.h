@@ -15,7 +15,7 @@ at::Tensor to_tensor(ArrayView&& view, const Request& request);
 at::Tensor share(ArrayView&& view);
 
 /// A device view as a tensor on its device: shared if it can be, and else repaired there. It has
-/// been announced to the modes.
+/// been announced to the modes. It is for reading at once, and its source outlives that work.
 at::Tensor device_tensor(ArrayView&& view);
 
 }  // namespace tde

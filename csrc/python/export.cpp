@@ -11,7 +11,9 @@
 #include "core/read_only.h"
 #include "core/transfer.h"
 #include "python/bindings.h"
+#include "runtime/deferred_release.h"
 #include "runtime/modes.h"
+#include "runtime/streams.h"
 #include "runtime/torch_python.h"
 #include "sources/dlpack.h"
 #include "sources/tensor.h"
@@ -29,6 +31,8 @@ constexpr auto locate_in_tensor = [](IntArrayRef index) { return "tensor" + inde
 at::Tensor copy_of(py::handle object, ScalarType type, IntArrayRef strides, c10::Device device) {
   const at::Tensor& tensor = unpack_tensor(object);
   if (!tensor.is_cpu()) {
+    // torch orders a free only after the work on the stream that the tensor was made on.
+    const Owner held = hold_until_read(Owner(hold(object)), tensor.device());
     return Placement(device).allocate_on_device(tensor.sizes(), type, strides).copy_(tensor);
   }
   const ArrayView view = view_tensor(is_plain_memory(tensor) ? tensor : snapshot(object));
@@ -84,6 +88,27 @@ ManagedTensor describe_host_tensor(const at::Tensor& tensor, bool versioned, boo
                    : ManagedTensor::legacy(described, context, deleter);
 }
 
+/// Makes the consumer's `stream` wait for the current one.
+ManagedTensor describe_device_tensor(const at::Tensor& tensor, py::object stream,
+                                     std::optional<Pair> max_version) {
+  if (has_stream_handles(tensor.device().type())) {
+    const int64_t handle = stream.is_none()             ? 0
+                           : PyLong_Check(stream.ptr()) ? stream.cast<int64_t>()
+                                                        : -2;
+    if (handle < -1) {
+      fail(PyLong_Check(stream.ptr()) ? PyExc_ValueError : PyExc_TypeError,
+           "expected stream to be None, -1 or a stream's handle, but found ",
+           std::string(py::repr(stream)));
+    }
+    if (handle != -1) {
+      make_handle_wait(tensor.device(), handle);
+    }
+    stream = py::int_(-1);
+  }
+  return take_from_capsule(wrap_tensor(tensor).attr("__dlpack__")(
+      py::arg("stream") = stream, py::arg("max_version") = max_version));
+}
+
 CopyMode copy_mode(std::optional<bool> copy) {
   return !copy ? CopyMode::IfNeeded : *copy ? CopyMode::Always : CopyMode::Never;
 }
@@ -91,9 +116,9 @@ CopyMode copy_mode(std::optional<bool> copy) {
 class Export {
  public:
   Export(at::Tensor tensor, bool read_only) : tensor_(std::move(tensor)), read_only_(read_only) {
-    if (tensor_.is_cuda()) {
-      made_.emplace(c10::kCUDA);
-      made_->record(current_stream());
+    if (tensor_.is_xpu() || has_stream_handles(tensor_.device().type())) {
+      made_.emplace(tensor_.device().type());
+      made_->record(current_stream(tensor_.device()));
     }
   }
 
@@ -124,7 +149,7 @@ class Export {
     }
     const c10::OptionalDeviceGuard on_device(tensor_.device());
     if (made_) {
-      made_->block(current_stream());
+      made_->block(current_stream(tensor_.device()));
     }
     const at::Tensor given = copies ? copy_of(wrap_tensor(tensor_), tensor_.scalar_type(),
                                               strides_of_copy(layout_of(tensor_)), device)
@@ -133,11 +158,8 @@ class Export {
       fail(PyExc_ValueError, "expected stream=None for host memory, but found ",
            std::string(py::repr(stream)));
     }
-    // torch's own method makes the consumer's stream wait for the current one.
-    ManagedTensor managed =
-        given.is_cpu() ? describe_host_tensor(given, versioned, read_only_)
-                       : take_from_capsule(wrap_tensor(given).attr("__dlpack__")(
-                             py::arg("stream") = stream, py::arg("max_version") = max_version));
+    ManagedTensor managed = given.is_cpu() ? describe_host_tensor(given, versioned, read_only_)
+                                           : describe_device_tensor(given, stream, max_version);
     managed.set_flags((read_only_ ? Flags::READ_ONLY : Flags::NONE) |
                       (copies ? Flags::IS_COPIED : Flags::NONE));
     return into_capsule(std::move(managed));
@@ -171,10 +193,6 @@ class Export {
   }
 
  private:
-  [[nodiscard]] c10::Stream current_stream() const {
-    return c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(tensor_.device());
-  }
-
   at::Tensor tensor_;
   bool read_only_;
   std::optional<c10::Event> made_;  ///< The stream may have changed by the time a consumer asks.

@@ -1,5 +1,6 @@
 #include "runtime/streams.h"
 
+#include <c10/core/Event.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include "runtime/interpreter.h"
@@ -7,9 +8,25 @@
 namespace tde {
 namespace {
 
-py::handle cuda_module() {
-  static Imported cuda("torch", "cuda");
-  return cuda.get();
+/// torch.cuda and its like. None if the backend has no module.
+py::object module_of(c10::DeviceType type) {
+  return py::getattr(py::module_::import("torch"),
+                     c10::DeviceTypeName(type, /*lower_case=*/true).c_str(), py::none());
+}
+
+/// CUDA's legacy stream has the handle 1, which torch knows only as its default stream.
+uintptr_t plain_handle(uintptr_t handle) {
+  return handle == 1 ? 0 : handle;
+}
+
+c10::Stream stream_of_handle(c10::Device device, uintptr_t handle) {
+  const py::object module = module_of(device.type());
+  const int index = +device.index();
+  const py::object stream = plain_handle(handle) == 0
+                                ? module.attr("default_stream")(index)
+                                : module.attr("ExternalStream")(handle, index);
+  return c10::Stream::unpack3(stream.attr("stream_id").cast<c10::StreamId>(), device.index(),
+                              device.type());
 }
 
 }  // namespace
@@ -19,23 +36,56 @@ DLDeviceType torch_gpu_type() {
   return version.get().attr("hip").is_none() ? kDLCUDA : kDLROCM;
 }
 
-uintptr_t current_stream(int device_index) {
-  return cuda_module().attr("current_stream")(device_index).attr("cuda_stream").cast<uintptr_t>();
+bool has_stream_handles(c10::DeviceType type) {
+  if (type != c10::kPrivateUse1) {
+    return type == c10::kCUDA;
+  }
+  const py::object module = module_of(type);
+  return py::hasattr(module, "ExternalStream") &&
+         py::hasattr(module.attr("default_stream")(0),
+                     (c10::get_privateuse1_backend() + "_stream").c_str());
 }
 
-void wait_for_stream(int device_index, uintptr_t handle) {
-  if (handle == current_stream(device_index)) {
-    return;
+uintptr_t current_handle(c10::Device device) {
+  const std::string name = c10::DeviceTypeName(device.type(), /*lower_case=*/true) + "_stream";
+  return module_of(device.type())
+      .attr("current_stream")(+device.index())
+      .attr(name.c_str())
+      .cast<uintptr_t>();
+}
+
+c10::Stream current_stream(c10::Device device) {
+  return c10::impl::VirtualGuardImpl(device.type()).getStream(device);
+}
+
+bool is_capturing(c10::DeviceType type) {
+  static PyObject* const name = intern("is_current_stream_capturing");
+  const py::object ask = optional_attribute(module_of(type), name);
+  return ask && py::bool_(ask());
+}
+
+void order_after(c10::Stream waiter, c10::Stream other) {
+  if (waiter != other) {
+    c10::Event event(other.device_type());
+    event.record(other);
+    event.block(waiter);
   }
-  const py::handle cuda = cuda_module();
-  const py::object other = handle == 0 ? cuda.attr("default_stream")(device_index)
-                                       : cuda.attr("ExternalStream")(handle, device_index);
-  cuda.attr("current_stream")(device_index).attr("wait_stream")(other);
+}
+
+void wait_for_handle(c10::Device device, uintptr_t handle) {
+  // A graph cannot wait for work outside it, and torch finishes all such work before it captures.
+  if (plain_handle(handle) != current_handle(device) && !is_capturing(device.type())) {
+    order_after(current_stream(device), stream_of_handle(device, handle));
+  }
+}
+
+void make_handle_wait(c10::Device device, uintptr_t handle) {
+  order_after(stream_of_handle(device, handle), current_stream(device));
 }
 
 void finish_queued_work(c10::Device device) {
-  if (device.is_cuda() || device.is_xpu()) {
-    const c10::Stream stream = c10::impl::VirtualGuardImpl(device.type()).getStream(device);
+  if (device.is_xpu() || has_stream_handles(device.type())) {
+    const c10::Stream stream = current_stream(device);
     without_gil([&] { stream.synchronize(); });
   }
 }

@@ -1,9 +1,15 @@
-// Ordering against other libraries' CUDA and ROCm streams. It goes through torch.cuda, so no
-// toolkit is needed to build.
+// Orders torch's work on a device against that of other libraries, through c10's streams and
+// events.
+//
+// Other libraries name a stream by a raw handle, and only the translation of those is particular to
+// a backend. It goes through the backend's Python module, so no toolkit is needed to build. That
+// module is torch.cuda, or one made like it: it has ExternalStream, and its streams have
+// `<backend>_stream`.
 #pragma once
 
 #include <ATen/dlpack.h>
 #include <c10/core/Device.h>
+#include <c10/core/Stream.h>
 
 #include <cstdint>
 
@@ -12,14 +18,23 @@ namespace tde {
 /// kDLCUDA or kDLROCM: what this torch's "cuda" is.
 DLDeviceType torch_gpu_type();
 
-/// The handle of torch's current stream on a GPU. The default stream is 0.
-uintptr_t current_stream(int device_index);
+/// Whether the backend's streams have handles. The functions that take or give one need that.
+bool has_stream_handles(c10::DeviceType type);
+/// The handle of torch's current stream. The default stream is 0.
+uintptr_t current_handle(c10::Device device);
 
-/// Makes torch's current stream wait for the work now queued on the stream `handle`.
-void wait_for_stream(int device_index, uintptr_t handle);
+c10::Stream current_stream(c10::Device device);
+/// Whether work is being recorded into a graph and not run. The host may then ask nothing of it.
+bool is_capturing(c10::DeviceType type);
 
-/// Waits for torch's queued work. A producer may reuse its memory as soon as it is released, and
-/// knows nothing of a copy that is still running on torch's stream.
+/// Makes `waiter` wait for the work now queued on `other`. The host does not wait.
+void order_after(c10::Stream waiter, c10::Stream other);
+/// Makes torch's current stream wait for another library's. Handles 0 and 1 are the default stream.
+void wait_for_handle(c10::Device device, uintptr_t handle);
+/// Makes another library's stream wait for torch's current one.
+void make_handle_wait(c10::Device device, uintptr_t handle);
+
+/// Blocks until torch's queued work is done, for a library that cannot be told to wait for it.
 void finish_queued_work(c10::Device device);
 
 }  // namespace tde

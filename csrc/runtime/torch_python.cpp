@@ -10,6 +10,7 @@
 #include <torch/csrc/utils/device_lazy_init.h>
 #include <torch/csrc/utils/python_arg_parser.h>
 
+#include "runtime/deferred_release.h"
 #include "runtime/native_stack.h"
 
 namespace tde {
@@ -121,6 +122,7 @@ PyObject* enter_from_cpython(c10::function_ref<py::object()> body) {
   HANDLE_TH_ERRORS
   try {
     require_stack();
+    release_sources_read();
     result = body();
   } catch (const std::bad_alloc&) {
     PyErr_NoMemory();

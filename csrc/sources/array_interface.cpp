@@ -1,11 +1,12 @@
 #include "sources/array_interface.h"
 
-#include <ATen/detail/CUDAHooksInterface.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
 
 #include "core/element_types.h"
 #include "runtime/streams.h"
 #include "runtime/torch_python.h"
 #include "sources/buffer.h"
+#include "sources/devices.h"
 
 namespace tde {
 namespace {
@@ -73,6 +74,13 @@ struct HeldInterface {
   Owner buffer;
 };
 
+/// `text` is not empty.
+std::optional<Element> element_of_typestr(std::string_view text) {
+  const bool has_order = std::string_view("<>|=").find(text[0]) != std::string_view::npos;
+  const std::optional<ScalarType> type = type_of_numpy_name(text.substr(has_order ? 1 : 0));
+  return type ? std::optional(Element{*type, encoding_of_order(text[0], *type)}) : std::nullopt;
+}
+
 std::optional<Element> parse_typestr(const Interface& interface, Refusal& refusal) {
   const py::object value = interface.required("typestr");
   if (!PyUnicode_Check(value.ptr()) && !PyBytes_Check(value.ptr())) {
@@ -83,13 +91,14 @@ std::optional<Element> parse_typestr(const Interface& interface, Refusal& refusa
   if (text.empty()) {
     interface.malformed("typestr", "is empty, and not a code like '<f4'");
   }
-  const bool has_order = std::string_view("<>|=").find(text[0]) != std::string_view::npos;
-  const std::optional<ScalarType> type =
-      type_of_numpy_name(std::string_view(text).substr(has_order ? 1 : 0));
-  if (!type) {
-    return refusal.unsupported(c10::str("typestr '", text, "'"), "convert to a numeric type first");
+  std::optional<Element> element = element_of_typestr(text);
+  if (!element) {  // NumPy has many more names for its types, and torch takes them all.
+    static Imported standard_typestr("torch_dlpack_ext._typestr", "standard_typestr");
+    element = element_of_typestr(standard_typestr.get()(value).cast<std::string>());
   }
-  return Element{*type, encoding_of_order(text[0], *type)};
+  return element ? element
+                 : refusal.unsupported(c10::str("typestr '", text, "'"),
+                                       "convert to a numeric type first");
 }
 
 void take_address(const Interface& interface, py::handle data, ArrayView& view) {
@@ -133,32 +142,39 @@ Owner take_buffer(const Interface& interface, py::handle data, ArrayView& view) 
   return std::move(bytes->owner);
 }
 
-void place_on_gpu(const Interface& interface, ArrayView& view) {
+/// As in torch, the index of a `wanted` device is believed.
+void place_on_gpu(const Interface& interface, std::optional<c10::Device> wanted, ArrayView& view) {
   const py::object stream = interface.optional("stream");
   // The specification forbids 0, but torch takes it, and some producers use it for no stream.
   const int64_t handle = stream ? interface.integer("stream", stream) : 0;
   if (handle < 0) {
     interface.malformed("stream", "must not be negative");
   }
-  // With no GPU there is nobody to ask, and making the tensor will say so.
-  c10::DeviceIndex index = 0;
-  if (const auto& cuda = at::detail::getCUDAHooks(); cuda.hasCUDA()) {
-    initialize_device(c10::kCUDA);
-    index = view.empty() ? cuda.getCurrentDevice() : cuda.getDeviceFromPtr(view.data).index();
+  view.device = {interface_device_type(), 0};
+  const c10::DeviceType type = device_of(view).type();
+  if (wanted && wanted->type() == type && wanted->has_index()) {
+    view.device.device_id = +wanted->index();
+  } else if (const std::optional<c10::DeviceIndex> index = index_from_pointer(view)) {
+    view.device.device_id = +*index;
+  } else if (torch_has_device(view.device.device_type)) {  // If not, making the tensor will say so.
+    if (!view.empty()) {
+      interface.malformed("data", "holds an address that is on no device");
+    }
+    initialize_device(type);
+    view.device.device_id = +c10::impl::VirtualGuardImpl(type).getDevice().index();
   }
-  view.device = {torch_gpu_type(), index};
   if (handle != 0) {
-    wait_for_stream(index, handle == 1 ? 0 : handle);  // 1 is the default stream.
+    wait_for_handle(device_of(view), handle);
   }
 }
 
 }  // namespace
 
-std::optional<ArrayView> read_array_interface(py::handle object, Offer offer, Refusal& refusal) {
+std::optional<ArrayView> read_array_interface(py::handle object, Offer offer, Attempt& attempt) {
   PyObject* found = nullptr;
   const int status = compat::get_optional_attribute(object.ptr(), attribute_of(offer), &found);
   if (status <= 0) {
-    return status < 0 ? refusal.declined() : std::nullopt;
+    return status < 0 ? attempt.declined() : std::nullopt;
   }
   auto held =
       std::make_unique<HeldInterface>(HeldInterface{hold(object), steal_or_throw(found), {}});
@@ -167,7 +183,7 @@ std::optional<ArrayView> read_array_interface(py::handle object, Offer offer, Re
   view.protocol = on_gpu ? Protocol::CudaArrayInterface : Protocol::ArrayInterface;
   const Interface interface(held->dict, view.protocol);
 
-  const std::optional<Element> element = parse_typestr(interface, refusal);
+  const std::optional<Element> element = parse_typestr(interface, attempt);
   if (!element) {
     return std::nullopt;
   }
@@ -197,7 +213,7 @@ std::optional<ArrayView> read_array_interface(py::handle object, Offer offer, Re
     }
   }
   if (on_gpu) {
-    place_on_gpu(interface, view);
+    place_on_gpu(interface, attempt.device, view);
   }
   view.owner = Owner(std::move(held));
   return view;

@@ -7,6 +7,6 @@
 namespace tde {
 
 /// `offer` is Offer::ArrayInterface or Offer::CudaArrayInterface.
-std::optional<ArrayView> read_array_interface(py::handle object, Offer offer, Refusal& refusal);
+std::optional<ArrayView> read_array_interface(py::handle object, Offer offer, Attempt& attempt);
 
 }  // namespace tde

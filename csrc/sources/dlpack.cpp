@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "runtime/streams.h"
+#include "sources/devices.h"
 #include "sources/dlpack_descriptor.h"
 #include "sources/libraries.h"
 
@@ -20,8 +21,8 @@ struct HeldTensor {
   ManagedTensor managed;
 };
 
-bool is_gpu(DLDeviceType type) {
-  return type == kDLCUDA || type == kDLROCM;
+bool is_on_streams(const ArrayView& view) {
+  return !view.on_host() && has_stream_handles(device_of(view).type());
 }
 
 /// The capsule keeps ownership, so the result must be release()d.
@@ -77,19 +78,19 @@ std::optional<ArrayView> read_exchange_api(py::handle producer, const DLPackExch
     return declined("managed_tensor_from_py_object_no_sync");
   }
   ArrayView view = adopt(ManagedTensor(managed), producer);
-  if (is_gpu(view.device.device_type)) {
+  if (is_on_streams(view)) {
     void* stream = nullptr;
     if (api.current_work_stream == nullptr ||
         api.current_work_stream(view.device.device_type, view.device.device_id, &stream) != 0) {
       return declined("current_work_stream");
     }
-    wait_for_stream(view.device.device_id, reinterpret_cast<uintptr_t>(stream));
+    wait_for_handle(device_of(view), reinterpret_cast<uintptr_t>(stream));
   }
   return view;
 }
 
-/// The `stream` argument for a producer that answered `device` to __dlpack_device__, or null.
-py::object stream_for(py::handle device) {
+/// The type and the id in an answer to __dlpack_device__.
+std::pair<int64_t, int64_t> read_device_pair(py::handle device) {
   const py::object pair =
       steal_or_throw(PySequence_Fast(device.ptr(), "__dlpack_device__ gave no tuple"));
   if (PySequence_Fast_GET_SIZE(pair.ptr()) != 2) {
@@ -107,14 +108,20 @@ py::object stream_for(py::handle device) {
     return value == -1 && PyErr_Occurred() != nullptr ? throw py::error_already_set() : value;
   };
   const int64_t code = number(type);
-  if (code != kDLCUDA && code != kDLCUDAManaged && code != kDLROCM) {
+  return {code, code == kDLCPU ? 0 : number(index)};
+}
+
+/// The `stream` argument for a producer on that device, or null.
+py::object stream_for(int64_t code, int64_t id) {
+  const bool is_gpu = code == kDLCUDA || code == kDLCUDAManaged || code == kDLROCM;
+  if (!is_gpu && !(code == kDLExtDev && has_stream_handles(c10::kPrivateUse1))) {
     return {};
   }
-  const int64_t id = number(index);
   if (id < 0 || id > std::numeric_limits<c10::DeviceIndex>::max()) {
     fail(PyExc_BufferError, "__dlpack_device__ gave a device_id that is out of range: ", id);
   }
-  const uintptr_t stream = current_stream(static_cast<int>(id));
+  const uintptr_t stream =
+      current_handle({is_gpu ? c10::kCUDA : c10::kPrivateUse1, static_cast<c10::DeviceIndex>(id)});
   // The protocol spells CUDA's default stream 1, and ROCm's 0.
   return py::int_(stream == 0 && code != kDLROCM ? 1 : stream);
 }
@@ -152,11 +159,41 @@ bool may_be_unknown_keyword() {
   return PyErr_Occurred() == PyExc_TypeError;
 }
 
+/// Asks a producer whose device torch cannot use to bring its values to the host.
+std::optional<ArrayView> read_copy_on_host(py::handle producer, Attempt& attempt) {
+  py::object capsule;
+  try {
+    capsule = producer.attr(attribute_of(Offer::DLPack))(
+        py::arg("max_version") = py::make_tuple(DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION),
+        py::arg("dl_device") = py::make_tuple(int{kDLCPU}, 0));
+  } catch (py::error_already_set& error) {
+    error.restore();
+    return attempt.declined();
+  }
+  return adopt(take_from_capsule(capsule), producer);
+}
+
+/// Some producers that also have the CUDA interface, which torch reads first, always report device
+/// 0.
+void correct_device(ArrayView& view) {
+  const c10::Device reported = device_of(view);
+  view.device.device_id = +index_from_pointer(view).value_or(reported.index());
+  if (const c10::Device actual = device_of(view); actual != reported) {
+    order_after(current_stream(actual), current_stream(reported));
+  }
+}
+
 std::optional<ArrayView> read_method(py::handle producer, Attempt& attempt) {
   static PyObject* const device_method = intern("__dlpack_device__");
   py::object stream;
   if (PyObject* device = PyObject_CallMethodNoArgs(producer.ptr(), device_method)) {
-    stream = stream_for(steal_or_throw(device));
+    const auto [code, id] = read_device_pair(steal_or_throw(device));
+    if (attempt.device && attempt.copy != false && !torch_has_device(code)) {
+      if (std::optional<ArrayView> view = read_copy_on_host(producer, attempt)) {
+        return view;
+      }
+    }
+    stream = stream_for(code, id);
   } else if (PyErr_ExceptionMatches(PyExc_AttributeError) != 0) {
     PyErr_Clear();  // The earliest producers have only __dlpack__.
   } else {
@@ -190,8 +227,8 @@ std::optional<ArrayView> read_method(py::handle producer, Attempt& attempt) {
     return attempt.declined();
   }
   ArrayView view = adopt(take_from_capsule(steal_or_throw(capsule)), producer);
-  if (!stream && is_gpu(view.device.device_type)) {
-    wait_for_stream(view.device.device_id, 0);
+  if (!stream && is_on_streams(view)) {
+    wait_for_handle(device_of(view), 0);
   }
   return view;
 }
@@ -229,6 +266,9 @@ std::optional<ArrayView> read_dlpack(py::handle producer, const Traits& traits, 
     return offers(producer, traits, Offer::DLPack) ? read_method(producer, attempt) : std::nullopt;
   };
   std::optional<ArrayView> view = read();
+  if (view && is_on_streams(*view) && offers(producer, traits, Offer::CudaArrayInterface)) {
+    correct_device(*view);
+  }
   if (view && !view->read_only && !view->dlpack_version) {
     // The producer's other protocols can say what its legacy capsule cannot.
     view->read_only = traits.type_offers(Offer::ArrowArray) || has_read_only_buffer(producer);

@@ -2,6 +2,7 @@
 
 #include "core/element_types.h"
 #include "runtime/streams.h"
+#include "sources/devices.h"
 
 namespace tde {
 namespace {
@@ -98,7 +99,8 @@ DLDeviceType memory_type(int64_t device_type) {
     case kDLExtDev:
       return static_cast<DLDeviceType>(device_type);
     default:
-      refuse("torch has no device for device_type ", device_type);
+      refuse("torch has no device for device_type ", device_type,
+             "; with device=, the producer is asked for a copy on the host");
   }
 }
 
@@ -142,6 +144,9 @@ ArrayView view_descriptor(const torch_dlpack_ext::ManagedTensor& managed) {
     view.data += tensor.byte_offset;
   }
   validate(view, view.protocol);
+  if (view.device.device_type == kDLOneAPI) {  // Its ids count devices that torch does not use.
+    view.device.device_id = +index_from_pointer(view).value_or(0);
+  }
   if (is_single_float4(tensor.dtype)) {
     pair_float4(view, managed);
   }

@@ -50,6 +50,8 @@ class Refusal {
 struct Attempt : Refusal {
   /// The caller's own `copy` argument, for the protocols that take one.
   std::optional<bool> copy;
+  /// The device that the caller wants the result on, if it has said.
+  std::optional<c10::Device> device;
 };
 
 /// Raises the ValueError for missing values. `column` is empty unless the source is a table.
