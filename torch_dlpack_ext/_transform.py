@@ -14,8 +14,9 @@ _SAME_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 def _term(term: Any, like: torch.Tensor) -> Any:
     if isinstance(term, (int, float)):
         return term
-    if not isinstance(term, torch.Tensor):
-        term = _C.stack([term], dtype=like.real.dtype, device=like.device)[0]
+    # The host is not to wait for the work that is queued on a device.
+    if not isinstance(term, torch.Tensor) or (term.is_cpu and not like.is_cpu):
+        term = _C.stack([term], dtype=like.real.dtype, device=like.device, non_blocking=True)[0]
     return term.to(like.device, like.real.dtype)
 
 

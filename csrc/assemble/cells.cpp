@@ -1,6 +1,6 @@
 #include "assemble/cells.h"
 
-#include "copy/engine.h"
+#include "core/fit.h"
 
 namespace tde {
 namespace {
@@ -9,20 +9,7 @@ py::object number_in(const Column& column, const Chunk& chunk, int64_t row) {
   if (column.element.encoding == Encoding::Bits) {
     return py::bool_(!Chunk{.validity = chunk.data, .first = chunk.first}.lacks(row));
   }
-  const auto read = [&]<class T>(T value) {
-    copy::copy({}, {reinterpret_cast<std::byte*>(&value), {}, c10::CppTypeToScalarType<T>::value},
-               {chunk.data + row * column.stride, {}, column.element}, nullptr);
-    return value;
-  };
-  const ScalarType type = column.element.type;
-  if (c10::isComplexType(type)) {
-    const auto value = read(c10::complex<double>{});
-    return steal_or_throw(PyComplex_FromDoubles(value.real(), value.imag()));
-  }
-  return c10::isFloatingType(type)    ? py::cast(read(double{}))
-         : type == ScalarType::Bool   ? py::cast(read(bool{}))
-         : type == ScalarType::UInt64 ? py::cast(read(uint64_t{}))
-                                      : py::cast(read(int64_t{}));
+  return python_number({chunk.data + row * column.stride, {}, column.element});
 }
 
 class ListMaker {

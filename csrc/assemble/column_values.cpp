@@ -11,10 +11,6 @@ namespace {
 /// Nulls are filled while the values around them are still in the first-level cache.
 constexpr int64_t kValuesPerBlock = 1024;
 
-bool bit_at(const std::byte* bits, int64_t index) {
-  return (std::to_integer<unsigned>(bits[index / 8] >> (index % 8)) & 1U) != 0;
-}
-
 /// The bits [first, first + count) as the low ones of a word. `count` is at most 56.
 uint64_t bits_at(const std::byte* bits, int64_t first, int64_t count) {
   uint64_t word = 0;
@@ -34,7 +30,7 @@ Stretch resolve_row(const Column& column, size_t chunk, int64_t row) {
   const Column* level = &column;
   for (; level->form != Column::Form::Nulls; level = &level->children.front()) {
     const Chunk& rows = level->chunks[chunk];
-    if (rows.validity != nullptr && !bit_at(rows.validity, rows.first + row)) {
+    if (rows.lacks(row)) {
       break;
     }
     if (level->form == Column::Form::Dictionary) {
@@ -181,7 +177,7 @@ void ColumnValues::write_in_blocks(Stretch values, size_t chunk, std::byte* out,
         if (stored.count > 0) {
           const Chunk& rows = leaf_.chunks[chunk];
           if (has_bits) {
-            store(&word, bit_at(rows.data, rows.first + stored.first));
+            store(&word, !Chunk{.validity = rows.data, .first = rows.first}.lacks(stored.first));
           } else {
             word = load<Word>(rows.data + stored.first * leaf_.stride);
           }

@@ -158,7 +158,7 @@ void Fields::naming_key(c10::function_ref<void()> work) const {
 }
 
 py::object Fields::call(py::handle function, py::handle column) {
-  const BatchMemory memory(place().memory_on_the_way());
+  const BatchMemory memory(place().memory(), place().device.value_or(c10::kCPU));
   py::object result;
   naming_key([&] { result = function(column); });
   const bool has_place = place().device || place().memory() != Placement::Memory::Reused;

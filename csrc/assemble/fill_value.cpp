@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "assemble/scalars.h"
-#include "copy/conversion.h"
+#include "copy/engine.h"
 #include "runtime/torch_python.h"
 
 namespace tde {
@@ -28,9 +28,7 @@ py::object plain_number(py::handle given, const char* name) {
 
 /// Whether a floating type has turned `wanted` into infinity, NaN or its own largest value.
 bool has_overflowed(double wanted, const ElementBytes& stored, ScalarType type) {
-  double found = 0;
-  copy::Conversion({type}, ScalarType::Double)(reinterpret_cast<std::byte*>(&found), stored.data(),
-                                               1);
+  const auto found = copy::read_element<double>({stored.data(), {}, {type}});
   return std::abs(wanted) > 1 && found != wanted && !(std::abs(found / wanted - 1) <= 0.5);
 }
 

@@ -42,10 +42,7 @@ Complex end_value(const ArrayView& view, bool last) {
       input.data += distance;
     }
   }
-  Complex value;
-  copy::copy({}, {reinterpret_cast<std::byte*>(&value), {}, ScalarType::ComplexDouble}, input,
-             nullptr);
-  return value;
+  return copy::read_element<c10::complex<double>>(input);
 }
 
 /// No value, with the error set, if it refuses.

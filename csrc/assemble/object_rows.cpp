@@ -17,14 +17,6 @@
 namespace tde {
 namespace {
 
-py::tuple shape_tuple(IntArrayRef shape) {
-  py::tuple tuple(shape.size());
-  for (size_t d = 0; d < shape.size(); ++d) {
-    tuple[d] = shape[d];
-  }
-  return tuple;
-}
-
 /// Whether it is an ndarray of numbers, the commonest row, whose memory says all there is to know.
 bool is_plain_ndarray(py::handle object, const Traits& traits, Block& block) {
   return traits.kind == Kind::NdArray && is_exact_ndarray(object) &&
@@ -402,7 +394,7 @@ at::Tensor ObjectRows::pad_with_aten(const Padding& padding, const at::Tensor& m
   const at::Tensor values = join(count, place);
   std::ignore = padding.value.as(values.scalar_type(), locate_);
   return unpack_tensor(scatter.get()(wrap_tensor(values), wrap_tensor(mask),
-                                     shape_tuple(extents_->shape()), padding.value.number()));
+                                     tuple_of_ints(extents_->shape()), padding.value.number()));
 }
 
 at::Tensor ObjectRows::join(IntArrayRef shape, const Place& place) {

@@ -14,6 +14,15 @@ namespace tde::copy {
 
 void copy(IntArrayRef shape, const Target& to, const Input& from, Runner runner);
 
+/// The one element of an input that has no strides, as a T.
+template <class T>
+T read_element(const Input& from) {
+  T value{};
+  copy({}, {reinterpret_cast<std::byte*>(&value), {}, c10::CppTypeToScalarType<T>::value}, from,
+       nullptr);
+  return value;
+}
+
 /// Writes the element at `value`, which has the target's type, to all of the target.
 void fill(IntArrayRef shape, const Target& to, const std::byte* value, Runner runner);
 

@@ -29,12 +29,6 @@ bool lies_as(const Block& block, IntArrayRef strides) {
   return true;
 }
 
-bool has_strides_of_copy(const Block& block, const Request& request) {
-  const int64_t size = size_of(block.element.type);
-  return std::ranges::equal(request.strides.empty() ? strides_of_copy(block) : request.strides,
-                            block.strides, [size](int64_t a, int64_t b) { return a * size == b; });
-}
-
 const char* obstacle_to_sharing(const Candidate& source, const Request& request) {
   if (source.obstacle != nullptr) {
     return source.obstacle;
@@ -108,6 +102,12 @@ Decision cheapest_way(const Candidate& source, const Request& request) {
 }
 
 }  // namespace
+
+bool has_strides_of_copy(const Block& block, const Request& request) {
+  const int64_t size = size_of(block.element.type);
+  return std::ranges::equal(request.strides.empty() ? strides_of_copy(block) : request.strides,
+                            block.strides, [size](int64_t a, int64_t b) { return a * size == b; });
+}
 
 const char* layout_obstacle(const ArrayView& view) {
   if (view.column) {

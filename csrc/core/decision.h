@@ -77,6 +77,9 @@ struct Decision {
 
 Decision decide(const Candidate& source, const Request& request);
 
+/// Whether the block lies just as the requested copy of it would.
+bool has_strides_of_copy(const Block& block, const Request& request);
+
 /// Why no tensor can describe the view's memory as it lies, or null if one can.
 const char* layout_obstacle(const ArrayView& view);
 

@@ -12,19 +12,22 @@ py::object value_at(const Block& block, IntArrayRef index) {
   for (size_t d = 0; d < index.size(); ++d) {
     source.data += index[d] * block.strides[d];
   }
-  const auto read = [&]<class T>(T value) {
-    const Target target{
-        reinterpret_cast<std::byte*>(&value), {}, c10::CppTypeToScalarType<T>::value};
-    copy::copy({}, target, source, nullptr);
-    return py::cast(value);
-  };
-  if (!is_integer(block.element.type)) {
-    return read(double{});
-  }
-  return block.element.type == ScalarType::UInt64 ? read(uint64_t{}) : read(int64_t{});
+  return python_number(source);
 }
 
 }  // namespace
+
+py::object python_number(const Input& element) {
+  const ScalarType type = element.element.type;
+  if (c10::isComplexType(type)) {
+    const auto value = copy::read_element<c10::complex<double>>(element);
+    return steal_or_throw(PyComplex_FromDoubles(value.real(), value.imag()));
+  }
+  return c10::isFloatingType(type)    ? py::cast(copy::read_element<double>(element))
+         : type == ScalarType::Bool   ? py::cast(copy::read_element<bool>(element))
+         : type == ScalarType::UInt64 ? py::cast(copy::read_element<uint64_t>(element))
+                                      : py::cast(copy::read_element<int64_t>(element));
+}
 
 copy::Range range_for(ScalarType to, Rules rules) {
   copy::Range range = copy::range_of(to);

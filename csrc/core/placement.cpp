@@ -6,6 +6,7 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_strided.h>
 #include <c10/core/CPUAllocator.h>
+#include <c10/core/DeviceGuard.h>
 #include <sys/mman.h>
 
 #include "core/reuse.h"
@@ -25,10 +26,10 @@ constexpr size_t kLeastStaged = size_t{256} << 10U;
 /// hold.
 constexpr size_t kMostStaged = size_t{1} << 30U;
 
-/// The allocator of the pinned memory that goes with a device, or null.
-c10::Allocator* pinned_allocator_for(c10::Device device) {
-  if (device.is_cpu() || device.is_meta() ||
-      !(is_plain_eager() || (is_only_observed() && !is_faking()))) {
+/// The allocator of pinned memory for a result of this size that is bound for `device`, or null.
+c10::Allocator* staging_allocator(c10::Device device, size_t bytes, bool is_batch) {
+  if (device.is_cpu() || device.is_meta() || bytes < (is_batch ? 1 : kLeastStaged) ||
+      bytes > kMostStaged || !(is_plain_eager() || (is_only_observed() && !is_faking()))) {
     return nullptr;
   }
   initialize_device(device);
@@ -68,23 +69,32 @@ bool Placement::uploads_directly() const {
   return !device_.is_cpu() && memory_ != Memory::Pinned && !non_blocking_ && is_plain_eager();
 }
 
-c10::Allocator* Placement::staging_allocator(size_t bytes) const {
-  const bool is_worth_it =
-      bytes >= (memory_ == Memory::Heap ? kLeastStaged : 1) && bytes <= kMostStaged;
-  return is_worth_it ? pinned_allocator_for(device_) : nullptr;
+c10::Storage Placement::staging_storage(size_t bytes) const {
+  const bool is_on_the_way =
+      device_.is_cpu() && memory_ == Memory::Reused && batch_memory != nullptr;
+  const c10::Device device = is_on_the_way ? batch_memory->bound_for_ : device_;
+  c10::Allocator* allocator =
+      staging_allocator(device, bytes, /*is_batch=*/memory_ != Memory::Heap);
+  if (allocator == nullptr) {
+    return {};
+  }
+  const c10::DeviceGuard guard(device);  // Otherwise the first pinning would start up device 0.
+  c10::Storage storage(c10::Storage::use_byte_size_t(), bytes, allocator, /*resizable=*/true);
+  if (is_on_the_way) {
+    batch_memory->pinned_.push_back(storage.unsafeGetStorageImpl());
+  }
+  return storage;
 }
 
 at::Tensor Placement::allocate(IntArrayRef shape, ScalarType type, IntArrayRef strides) const {
   if (memory_ != Memory::Heap || !device_.is_cpu()) {
     const size_t bytes = at::detail::computeStorageNbytesContiguous(shape, size_of(type));
-    c10::Storage storage;
-    if (c10::Allocator* allocator = staging_allocator(bytes)) {
-      storage = c10::Storage(c10::Storage::use_byte_size_t(), bytes, allocator);
-    } else if (memory_ == Memory::Reused && bytes >= kLeastReused) {
+    c10::Storage storage = staging_storage(bytes);
+    if (!storage && memory_ == Memory::Reused && bytes >= kLeastReused) {
       storage = reused_storage(bytes);
-    } else if (memory_ == Memory::Shared && bytes > 0) {
+    } else if (!storage && memory_ == Memory::Shared && bytes > 0) {
       storage = shared_storage(bytes);
-    } else if (memory_ == Memory::Segment && bytes > 0) {
+    } else if (!storage && memory_ == Memory::Segment && bytes > 0) {
       storage = allocate_in_segment(static_cast<int64_t>(bytes));
     }
     if (storage) {
@@ -101,8 +111,6 @@ at::Tensor Placement::allocate(IntArrayRef shape, ScalarType type, IntArrayRef s
                                       : at::detail::empty_strided_cpu(shape, strides, type, pinned);
   if (!pinned) {
     advise_huge_pages(tensor.storage().mutable_data(), tensor.storage().nbytes());
-  } else if (batch_memory != nullptr) {
-    batch_memory->pinned_.push_back(tensor.storage().unsafeGetStorageImpl());
   }
   return tensor;
 }
@@ -129,7 +137,7 @@ at::Tensor Placement::convert(const at::Tensor& tensor, ScalarType type, bool co
         batch_memory != nullptr &&
         std::ranges::count(batch_memory->pinned_, tensor.storage().unsafeGetStorageImpl()) > 0;
     if ((!is_ready || (non_blocking_ && !is_free_to_send)) &&
-        staging_allocator(tensor.numel() * size_of(type)) != nullptr) {
+        staging_allocator(device_, tensor.numel() * size_of(type), /*is_batch=*/true) != nullptr) {
       return deliver(copy_to_host_memory(*this, tensor, type));
     }
   }
@@ -154,12 +162,8 @@ Placement::Memory Place::memory() const {
                                    : Placement::Memory::Reused;
 }
 
-Placement::Memory Place::memory_on_the_way() const {
-  return device && pinned_allocator_for(*device) != nullptr ? Placement::Memory::Pinned : memory();
-}
-
-BatchMemory::BatchMemory(Placement::Memory memory)
-    : memory_(memory), outer_(std::exchange(batch_memory, this)) {}
+BatchMemory::BatchMemory(Placement::Memory memory, c10::Device bound_for)
+    : memory_(memory), bound_for_(bound_for), outer_(std::exchange(batch_memory, this)) {}
 
 BatchMemory::~BatchMemory() {
   batch_memory = outer_;
@@ -171,6 +175,12 @@ at::Tensor Placement::move(const at::Tensor& tensor, ScalarType type, bool copy,
     return tensor;
   }
   initialize_device(device_);
+  // Older versions of torch would capture the copy, and replay it from freed memory.
+  if (non_blocking && tensor.is_cpu() && tensor.numel() > 0 && !device_.is_cpu() &&
+      is_plain_eager() && is_capturing(device_.type())) {
+    fail(PyExc_RuntimeError, "cannot send data from the host to ", device_,
+         " while a graph is being captured; send it beforehand");
+  }
   at::Tensor result;
   without_gil([&] { result = tensor.to(device_, type, non_blocking && !device_.is_cpu(), copy); });
   return result;

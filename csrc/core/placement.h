@@ -51,8 +51,8 @@ class Placement {
  private:
   [[nodiscard]] at::Tensor move(const at::Tensor& tensor, ScalarType type, bool copy,
                                 bool non_blocking) const;
-  /// The allocator of pinned memory for a result of this size, or null if it is not to be pinned.
-  [[nodiscard]] c10::Allocator* staging_allocator(size_t bytes) const;
+  /// Pinned memory for a result on its way to a device, or null if it is not to be pinned.
+  [[nodiscard]] c10::Storage staging_storage(size_t bytes) const;
 
   c10::Device device_;
   Memory memory_;
@@ -67,8 +67,6 @@ struct Place {
   bool non_blocking = false;
 
   [[nodiscard]] Placement::Memory memory() const;
-  /// The memory in which to build a host result that is then to be brought here.
-  [[nodiscard]] Placement::Memory memory_on_the_way() const;
   /// For a result whose source is on `home`, where it stays unless the caller has said otherwise.
   /// The host never waits on behalf of a source that is on a device.
   [[nodiscard]] Placement from(c10::Device home) const {
@@ -81,7 +79,8 @@ struct Place {
 /// functions that a Collator calls come to write where its batch is going.
 class BatchMemory {
  public:
-  explicit BatchMemory(Placement::Memory memory);
+  /// Host results that are `bound_for` a device are pinned as if they were sent there at once.
+  explicit BatchMemory(Placement::Memory memory, c10::Device bound_for = c10::kCPU);
   BatchMemory(const BatchMemory&) = delete;
   BatchMemory& operator=(const BatchMemory&) = delete;
   ~BatchMemory();
@@ -91,6 +90,7 @@ class BatchMemory {
   friend struct Place;
 
   Placement::Memory memory_;
+  c10::Device bound_for_;
   BatchMemory* outer_;
   /// The pinned storages made meanwhile, which nobody will change while they are being sent.
   std::vector<const c10::StorageImpl*> pinned_;

@@ -73,13 +73,6 @@ at::Tensor copy_from_device(ArrayView&& view, const Request& request) {
   return request.placement(source.device()).convert(source, type, /*copy=*/!repaired);
 }
 
-/// Whether ATen can send the view to a device as `type` without making a temporary on the host.
-bool is_ready_to_send(const ArrayView& view, ScalarType type) {
-  return layout_obstacle(view) == nullptr && view.element.type == type &&
-         std::ranges::equal(strides_of_copy(view), view.strides,
-                            [&](int64_t a, int64_t b) { return a * size_of(type) == b; });
-}
-
 at::Tensor copy_from_host(ArrayView&& view, const Request& request) {
   const Placement placement = request.placement(c10::kCPU);
   const ScalarType type = request.dtype.value_or(view.element.type);
@@ -89,7 +82,9 @@ at::Tensor copy_from_host(ArrayView&& view, const Request& request) {
   }
   if (request.rules != Rules::Cast) {
     require_fit(view, type, request.rules, locate_in_data);
-  } else if (placement.uploads_directly() && is_ready_to_send(view, type)) {
+  } else if (placement.uploads_directly() && layout_obstacle(view) == nullptr &&
+             view.element.type == type && has_strides_of_copy(view, request)) {
+    // ATen needs no temporary on the host for this one.
     return placement.convert(share(std::move(view)), type, /*copy=*/true);
   } else if (c10::isComplexType(view.element.type) && !c10::isComplexType(type) &&
              type != ScalarType::Bool) {

@@ -10,24 +10,16 @@
 namespace tde {
 namespace {
 
-py::object tuple_of(IntArrayRef values) {
-  py::tuple tuple(values.size());
-  for (size_t i = 0; i < values.size(); ++i) {
-    tuple[i] = values[i];
-  }
-  return tuple;
-}
-
 py::object fields(const ArrayView& view, ScalarType type, bool has_strides,
                   const Candidate& candidate, const Request& request) {
   const std::optional<DLPackVersion> version = view.dlpack_version;
   const char* copy_reason = decide(candidate, request).copy_reason;
   const c10::Device device =
       copy_reason == nullptr ? candidate.device : request.device.value_or(candidate.device);
-  return py::make_tuple(name_of(view.protocol), tuple_of(view.shape),
-                        has_strides ? tuple_of(view.strides) : py::none(), wrap_dtype(type),
+  return py::make_tuple(name_of(view.protocol), tuple_of_ints(view.shape),
+                        has_strides ? tuple_of_ints(view.strides) : py::none(), wrap_dtype(type),
                         wrap_device(device), view.read_only,
-                        version ? tuple_of({version->major, version->minor}) : py::none(),
+                        version ? tuple_of_ints({version->major, version->minor}) : py::none(),
                         copy_reason == nullptr, copy_reason);
 }
 

@@ -116,8 +116,9 @@ CopyMode copy_mode(std::optional<bool> copy) {
 class Export {
  public:
   Export(at::Tensor tensor, bool read_only) : tensor_(std::move(tensor)), read_only_(read_only) {
-    if (tensor_.is_xpu() || has_stream_handles(tensor_.device().type())) {
-      made_.emplace(tensor_.device().type());
+    const c10::DeviceType type = tensor_.device().type();
+    if ((tensor_.is_xpu() || has_stream_handles(type)) && !is_capturing(type)) {
+      made_.emplace(type);
       made_->record(current_stream(tensor_.device()));
     }
   }
@@ -148,7 +149,7 @@ class Export {
            "later");
     }
     const c10::OptionalDeviceGuard on_device(tensor_.device());
-    if (made_) {
+    if (made_ && !is_capturing(made_->device_type())) {
       made_->block(current_stream(tensor_.device()));
     }
     const at::Tensor given = copies ? copy_of(wrap_tensor(tensor_), tensor_.scalar_type(),

@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include <list>
+#include <thread>
 
 #include "runtime/streams.h"
 
@@ -14,6 +15,7 @@ struct BeingRead {
   Owner source;
   c10::Stream stream;
   c10::Event read;
+  std::thread::id thread = std::this_thread::get_id();
 };
 
 /// Oldest first. The GIL guards it. It is never destroyed, as devices may be shut down by then, and
@@ -54,13 +56,7 @@ bool has_been_read(const BeingRead& each) {
   }
 }
 
-}  // namespace
-
-Owner hold_until_read(Owner source, c10::Device device) {
-  return Owner(std::make_unique<HeldUntilRead>(std::move(source), current_stream(device)));
-}
-
-void release_sources_read() {
+void release_read(bool of_all_threads) {
   if (being_read->empty() || is_capturing(being_read->front().stream.device_type())) {
     return;
   }
@@ -68,7 +64,8 @@ void release_sources_read() {
   c10::SmallVector<c10::Stream, 4> busy;
   for (auto next = being_read->begin(); next != being_read->end();) {
     const auto each = next++;
-    if (std::ranges::find(busy, each->stream) != busy.end()) {
+    if ((!of_all_threads && each->thread != std::this_thread::get_id()) ||
+        std::ranges::find(busy, each->stream) != busy.end()) {
       continue;
     }
     if (has_been_read(*each)) {
@@ -77,6 +74,18 @@ void release_sources_read() {
       busy.push_back(each->stream);
     }
   }
+}
+
+}  // namespace
+
+Owner hold_until_read(Owner source, c10::Device device) {
+  release_read(
+      /*of_all_threads=*/true);  // This call uses the device anyway, and a thread may have ended.
+  return Owner(std::make_unique<HeldUntilRead>(std::move(source), current_stream(device)));
+}
+
+void release_sources_read() {
+  release_read(/*of_all_threads=*/false);
 }
 
 }  // namespace tde

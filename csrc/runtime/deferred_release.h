@@ -16,7 +16,8 @@ namespace tde {
 /// work on the stream that is now current on `device`.
 Owner hold_until_read(Owner source, c10::Device device);
 
-/// Releases the sources whose work has run. It needs the GIL, and may run Python code.
+/// Releases the sources of this thread whose work has run. It needs the GIL, and may run Python
+/// code.
 void release_sources_read();
 
 }  // namespace tde

@@ -1,6 +1,7 @@
 // Small tools for living inside CPython: errors, names, the GIL and ownership.
 #pragma once
 
+#include <c10/util/ArrayRef.h>
 #include <c10/util/FunctionRef.h>
 #include <c10/util/StringUtil.h>
 #include <pybind11/pybind11.h>
@@ -44,6 +45,14 @@ inline py::object hold(py::handle object) {
 
 inline const char* type_name(py::handle object) {
   return Py_TYPE(object.ptr())->tp_name;
+}
+
+inline py::object tuple_of_ints(c10::IntArrayRef values) {
+  py::tuple tuple(values.size());
+  for (size_t i = 0; i < values.size(); ++i) {
+    tuple[i] = values[i];
+  }
+  return tuple;
 }
 
 /// An interned string that lives for ever. Keep it in a static.

@@ -65,7 +65,7 @@ bool is_capturing(c10::DeviceType type) {
 }
 
 void order_after(c10::Stream waiter, c10::Stream other) {
-  if (waiter != other) {
+  if (waiter != other && !is_capturing(waiter.device_type())) {
     c10::Event event(other.device_type());
     event.record(other);
     event.block(waiter);
@@ -73,8 +73,7 @@ void order_after(c10::Stream waiter, c10::Stream other) {
 }
 
 void wait_for_handle(c10::Device device, uintptr_t handle) {
-  // A graph cannot wait for work outside it, and torch finishes all such work before it captures.
-  if (plain_handle(handle) != current_handle(device) && !is_capturing(device.type())) {
+  if (plain_handle(handle) != current_handle(device)) {
     order_after(current_stream(device), stream_of_handle(device, handle));
   }
 }
@@ -84,7 +83,7 @@ void make_handle_wait(c10::Device device, uintptr_t handle) {
 }
 
 void finish_queued_work(c10::Device device) {
-  if (device.is_xpu() || has_stream_handles(device.type())) {
+  if ((device.is_xpu() || has_stream_handles(device.type())) && !is_capturing(device.type())) {
     const c10::Stream stream = current_stream(device);
     without_gil([&] { stream.synchronize(); });
   }

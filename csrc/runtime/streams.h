@@ -24,7 +24,9 @@ bool has_stream_handles(c10::DeviceType type);
 uintptr_t current_handle(c10::Device device);
 
 c10::Stream current_stream(c10::Device device);
-/// Whether work is being recorded into a graph and not run. The host may then ask nothing of it.
+/// Whether work is being recorded into a graph and not run. The host may then ask nothing of it,
+/// and it cannot wait for work outside it, which torch has finished first. So none of the waits
+/// below is made during a capture.
 bool is_capturing(c10::DeviceType type);
 
 /// Makes `waiter` wait for the work now queued on `other`. The host does not wait.

@@ -120,8 +120,11 @@ py::object stream_for(int64_t code, int64_t id) {
   if (id < 0 || id > std::numeric_limits<c10::DeviceIndex>::max()) {
     fail(PyExc_BufferError, "__dlpack_device__ gave a device_id that is out of range: ", id);
   }
-  const uintptr_t stream =
-      current_handle({is_gpu ? c10::kCUDA : c10::kPrivateUse1, static_cast<c10::DeviceIndex>(id)});
+  const c10::DeviceType type = is_gpu ? c10::kCUDA : c10::kPrivateUse1;
+  if (torch_has_device(code) && is_capturing(type)) {
+    return py::int_(-1);  // The producer must not make the capturing stream wait.
+  }
+  const uintptr_t stream = current_handle({type, static_cast<c10::DeviceIndex>(id)});
   // The protocol spells CUDA's default stream 1, and ROCm's 0.
   return py::int_(stream == 0 && code != kDLROCM ? 1 : stream);
 }
