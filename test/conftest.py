@@ -17,5 +17,11 @@ def warn_always():
     torch.set_warn_always(False)
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--simulator", action="store_true", help="run only test/devices, on the simulated accelerator"
+    )
+
+
 def pytest_report_header():
     return f"build under test: {isolated.BUILD}, on torch {torch.__version__}"
