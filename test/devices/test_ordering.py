@@ -12,21 +12,10 @@ import pytest
 import simulator
 import torch
 from backends import call_the_package
+from passive_modes import DispatchMode, FunctionMode
 from samples import VALUES, backwards, grid, table
-from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import torch_dlpack_ext as tde
-
-
-class DispatchMode(TorchDispatchMode):
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        return function(*args, **(kwargs or {}))
-
-
-class FunctionMode(TorchFunctionMode):
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        return function(*args, **(kwargs or {}))
 
 
 def copied_into_a_tensor(source, device):
@@ -176,6 +165,7 @@ def test_held_stream_does_not_delay_the_release_of_anothers_sources(backend):
 
 
 @copies
+@pytest.mark.filterwarnings("ignore:To copy construct")
 def test_host_does_not_wait_for_torchs_own_tensors(backend, copy):
     source = torch.tensor(VALUES, device=backend.type)
     with backend.never_waiting():
@@ -185,6 +175,7 @@ def test_host_does_not_wait_for_torchs_own_tensors(backend, copy):
 
 @copies
 @pytest.mark.parametrize("kind", [None, foreign.DLPack, foreign.Interface])
+@pytest.mark.filterwarnings("ignore:To copy construct")
 def test_copies_can_be_captured_in_a_graph(backend, kind, copy):
     stream = backend.new_stream()
     source = kind(backend, grid(), stream=stream) if kind else torch.tensor(VALUES, device=backend.type)

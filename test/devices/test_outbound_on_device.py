@@ -5,8 +5,8 @@ import numpy as np
 import producers
 import pytest
 import torch
+from passive_modes import DispatchMode
 from samples import HOST_SOURCES, VALUES, backwards, grid, table
-from torch.utils.flop_counter import FlopCounterMode
 
 import torch_dlpack_ext as tde
 
@@ -61,7 +61,7 @@ def test_copy_into_checks_the_range_before_it_writes(backend, source_device, val
 
 def test_copy_into_checks_the_range_under_a_mode(backend):
     destination = torch.zeros(2, dtype=torch.int32, device=backend.type)
-    with FlopCounterMode(display=False), pytest.raises(OverflowError):
+    with DispatchMode(), pytest.raises(OverflowError):
         tde.copy_into(destination, torch.tensor([1, 2**40], device=backend.type))
     assert not destination.any()
 
