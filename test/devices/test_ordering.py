@@ -35,13 +35,13 @@ COPIES = {
     "pad": lambda source, device: tde.pad([source, source], length=3)[1, :2],
     "as_tensors": lambda source, device: tde.as_tensors({"a": source}, float_dtype=torch.half)["a"],
     "Collator": lambda source, device: tde.Collator()([{"a": source}, {"a": source}])["a"][1],
+    "pack": lambda source, device: tde.pack([source, source]).values[2:],
     "copy_into": copied_into_a_tensor,
 }
 READS = {
     **COPIES,
     "share": lambda source, device: tde.as_tensor(source),
     "list to the host": lambda source, device: tde.tensor([source])[0],
-    "pack": lambda source, device: tde.pack([source]).values,
 }
 copies = table("copy", COPIES)
 protocols = pytest.mark.parametrize("kind", [foreign.DLPack, foreign.Interface])
@@ -173,7 +173,8 @@ def test_host_does_not_wait_for_torchs_own_tensors(backend, copy):
     assert result.tolist() == VALUES
 
 
-@copies
+# pack's offsets come from the host, and so cannot be captured.
+@table("copy", {name: copy for name, copy in COPIES.items() if name != "pack"})
 @pytest.mark.parametrize("kind", [None, foreign.DLPack, foreign.Interface])
 @pytest.mark.filterwarnings("ignore:To copy construct")
 def test_copies_can_be_captured_in_a_graph(backend, kind, copy):

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 import simulator
 import torch
+from passive_modes import DispatchMode, FunctionMode
 from producers import Only
 from samples import HOST_SOURCES, VALUES, backwards, grid, table
 
@@ -146,6 +147,28 @@ def test_whole_array_may_be_changed_at_once(backend, make, call):
         result = call(source, device=backend.type, non_blocking=True)
         source[:] = -1
     assert values_on(backend.device(), [result]) == [VALUES]
+
+
+@batch_calls
+@row_kinds
+@pytest.mark.parametrize("mode", [DispatchMode, FunctionMode])
+def test_source_may_be_changed_at_once_under_a_mode(backend, call, expected, make_rows, mode):
+    rows = make_rows()
+    backend.hold(backend.module.current_stream())
+    with mode():
+        results = call(rows, device=backend.type, non_blocking=True)
+    for row in rows:
+        row[0] = -1
+    assert values_on(backend.device(), results) == expected
+
+
+@batch_calls
+def test_rows_on_the_host_and_on_the_device_are_joined(backend, call, expected):
+    rows = [torch.tensor(VALUES[0]).pin_memory(), torch.tensor(VALUES[1], device=backend.type)]
+    with backend.never_waiting():
+        results = call(rows, device=backend.type, non_blocking=True)
+        rows[0][0] = -1
+    assert values_on(backend.device(), results) == expected
 
 
 def test_table_is_moved_without_blocking(backend):
