@@ -69,3 +69,10 @@ def with_nones(zeros: torch.Tensor, ones: torch.Tensor) -> Any:
     if zeros.ndim > 1:
         return [with_nones(*pair) for pair in zip(zeros, ones, strict=True)]
     return [None if null else value for value, null in zip(zeros, is_null.tolist(), strict=True)]
+
+
+def fill_runs(result: torch.Tensor, values: torch.Tensor) -> None:
+    """Gives a contiguous device tensor the values of a host one, with a fill for each run of equal values."""
+    distinct, lengths = values.view(-1).unique_consecutive(return_counts=True)
+    for run, value in zip(result.view(-1).split(lengths.tolist()), distinct.tolist(), strict=True):
+        run.fill_(value)

@@ -3,6 +3,7 @@
 #include "assemble/branch.h"
 #include "assemble/dense.h"
 #include "assemble/position.h"
+#include "runtime/deferred_release.h"
 #include "runtime/modes.h"
 #include "runtime/torch_python.h"
 #include "sources/numpy.h"
@@ -167,9 +168,14 @@ class Collation {
       return stack(samples, Rules::Stack, std::nullopt);
     }
     py::list tensors;
+    std::vector<Owner> on_devices;
     for (const py::handle sample : samples) {
-      tensors.append(is_tensor(sample) ? hold(sample)
-                                       : (by_as_tensor ? as_tensor : as_array).get()(sample));
+      const py::object tensor =
+          is_tensor(sample) ? hold(sample) : (by_as_tensor ? as_tensor : as_array).get()(sample);
+      tensors.append(tensor);
+      if (!tensor.is(sample) && is_exact_tensor(tensor) && !unpack_tensor(tensor).is_cpu()) {
+        on_devices.push_back(hold_until_read(Owner(tensor), unpack_tensor(tensor).device()));
+      }
     }
     return for_tensors == nullptr ? call(stock_tensors.get(), tensors) : collate(tensors);
   }

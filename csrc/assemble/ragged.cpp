@@ -4,6 +4,7 @@
 
 #include "assemble/ragged_rows.h"
 #include "runtime/modes.h"
+#include "runtime/streams.h"
 #include "runtime/torch_python.h"
 
 namespace tde {
@@ -74,6 +75,19 @@ Extents extents_for(RaggedRows& rows, const PadArguments& arguments) {
   return extents;
 }
 
+/// Delivers a mask or offsets. A graph that is being captured cannot read the host, so there they
+/// are written by the device itself.
+at::Tensor deliver_lengths(const Placement& placement, at::Tensor filled) {
+  static Imported fill_runs("torch_dlpack_ext._transform", "fill_runs");
+  const c10::Device device = placement.device();
+  if (device.is_cpu() || !is_plain_eager() || !is_capturing(device.type())) {
+    return placement.deliver(std::move(filled));
+  }
+  at::Tensor result = placement.allocate_on_device(filled.sizes(), filled.scalar_type());
+  fill_runs.get()(wrap_tensor(result), wrap_tensor(std::move(filled)));
+  return result;
+}
+
 /// The shape of the mask that RaggedRows::mark() writes.
 Dims marked_shape(const Extents& extents) {
   Dims shape = extents.shape();
@@ -124,7 +138,7 @@ at::Tensor make_mask(RaggedRows& rows, const Extents& extents, const Rendering& 
     mask = placement.allocate(any.sizes(), ScalarType::Bool).copy_(any);
   }
   mask.unsafeGetTensorImpl()->set_sizes_contiguous(shape);
-  return placement.deliver(std::move(mask));
+  return deliver_lengths(placement, std::move(mask));
 }
 
 /// For rows or terms that autograd, a device or a tracer holds, and for complex values to
@@ -132,10 +146,11 @@ at::Tensor make_mask(RaggedRows& rows, const Extents& extents, const Rendering& 
 at::Tensor pad_through_aten(RaggedRows& rows, const Extents& extents, const Padding& padding,
                             const SampleTransform& transform, const PadArguments& arguments) {
   static Imported refill("torch_dlpack_ext._transform", "refill");
-  const Place place{arguments.place.from(rows.home()).device()};
-  const Placement placement = place.from(rows.home());
+  const c10::Device device = arguments.place.from(rows.home()).device();
+  const Place place{.device = device, .non_blocking = arguments.place.non_blocking};
+  const Placement placement = place.from(device);
   const at::Tensor mask =
-      placement.deliver(mark_values(rows, extents, {}, padding.is_left, placement));
+      deliver_lengths(placement, mark_values(rows, extents, {}, padding.is_left, placement));
   if (!arguments.transform.normalises()) {
     return transform.apply(rows.pad_with_aten(padding, mask, place), arguments.dtype);
   }
@@ -210,7 +225,7 @@ std::pair<at::Tensor, at::Tensor> pack(py::handle rows, std::optional<ScalarType
   shape.erase(shape.begin());
   shape[0] = ends[count];
   at::Tensor values = placement.settle(source->join(shape, place));
-  return {std::move(values), placement.deliver(std::move(offsets))};
+  return {std::move(values), deliver_lengths(placement, std::move(offsets))};
 }
 
 }  // namespace tde
