@@ -1,8 +1,10 @@
-"""Compiles csrc/ with ninja, in parallel and incrementally."""
+"""Compiles csrc/ with ninja, in parallel and incrementally. Without ninja, it compiles everything."""
 
 import os
 import shlex
+import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 COMPILER = shlex.split(os.environ.get("CXX", "c++"))
@@ -13,6 +15,28 @@ def _write_if_changed(path: Path, text: str) -> None:
         path.write_text(text)
 
 
+def _compile_changed(units: list[str], folder: Path, command: list[str], jobs: int) -> None:
+    lines = [
+        "rule compile",
+        f"  command = {shlex.join(command).replace('$', '$$')} -MMD -MF $out.d -c $in -o $out",
+        "  description = compiling $in",
+        "  depfile = $out.d",
+        "  deps = gcc",
+        *(f"build {unit}.o: compile {unit}.cpp" for unit in units),
+    ]
+    _write_if_changed(folder / "build.ninja", "\n".join(lines) + "\n")
+    subprocess.run(["ninja", "-k", "0", "-C", str(folder), "-j", str(jobs)], check=True)
+
+
+def _compile_all(units: list[str], folder: Path, command: list[str], jobs: int) -> None:
+    def compile_unit(unit: str) -> None:
+        print(f"compiling {unit}.cpp", flush=True)
+        subprocess.run([*command, "-c", f"{unit}.cpp", "-o", f"{unit}.o"], cwd=folder, check=True)
+
+    with ThreadPoolExecutor(jobs or len(units)) as pool:  # To ninja, 0 is no limit.
+        list(pool.map(compile_unit, units))
+
+
 def compile_objects(csrc: Path, folder: Path, flags: list[str]) -> list[str]:
     """Returns the object files.
 
@@ -20,21 +44,12 @@ def compile_objects(csrc: Path, folder: Path, flags: list[str]) -> list[str]:
     subfolders, is compiled as one unit. Names private to a file must therefore differ within a folder.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    command = shlex.join([*COMPILER, *flags]).replace("$", "$$")
-    lines = [
-        "rule compile",
-        f"  command = {command} -MMD -MF $out.d -c $in -o $out",
-        "  description = compiling $in",
-        "  depfile = $out.d",
-        "  deps = gcc",
-    ]
     sources = sorted(source.relative_to(csrc) for source in csrc.glob("*/**/*.cpp"))
     units = sorted({source.parts[0] for source in sources})
     for unit in units:
         includes = (f'#include "{source}"\n' for source in sources if source.parts[0] == unit)
         _write_if_changed(folder / f"{unit}.cpp", "".join(includes))
-        lines.append(f"build {unit}.o: compile {unit}.cpp")
-    _write_if_changed(folder / "build.ninja", "\n".join(lines) + "\n")
-    jobs = os.environ.get("MAX_JOBS", str(os.cpu_count() or 1))
-    subprocess.run(["ninja", "-k", "0", "-C", str(folder), "-j", jobs], check=True)
+    jobs = int(os.environ.get("MAX_JOBS", os.cpu_count() or 1))
+    compile_units = _compile_changed if shutil.which("ninja") else _compile_all
+    compile_units(units, folder, [*COMPILER, *flags], jobs)
     return [str(folder / f"{unit}.o") for unit in units]

@@ -1,0 +1,37 @@
+"""What .ci/gpu relies on, as far as it can run with no GPU."""
+
+import importlib
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def test_benchmark_contenders_agree_and_are_held_against_the_link(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    gpu, device = importlib.import_module("gpu"), torch.device("cpu")
+    monkeypatch.setattr(gpu, "median_seconds", lambda calls, *_: [0.004, 0.005, *[0.008] * (len(calls) - 2)])
+    rows = [gpu.measure(transfer, device, gpu.QUICK)[-4:] for transfer in gpu.transfers(device, 1000)]
+    assert rows == [["2.00 ms, 50%", "1.25 ms, 80%", "1.60x", "no"]] * 5
+
+
+def test_sources_compile_without_ninja(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(ROOT / "build_support")
+    compile_objects = importlib.import_module("ninja_build").compile_objects
+    monkeypatch.setattr(shutil, "which", lambda _: None)
+    source = tmp_path / "csrc" / "unit" / "file.cpp"
+    source.parent.mkdir(parents=True)
+    arguments = (tmp_path / "csrc", tmp_path / "build", [f"-I{tmp_path / 'csrc'}"])
+
+    source.write_text("int the_answer = 42;\n")
+    [compiled] = compile_objects(*arguments)
+    assert b"the_answer" in Path(compiled).read_bytes()
+    assert not (tmp_path / "build" / "build.ninja").exists()
+
+    source.write_text("not C++\n")
+    with pytest.raises(subprocess.CalledProcessError):
+        compile_objects(*arguments)
