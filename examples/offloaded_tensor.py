@@ -1,49 +1,62 @@
-"""A tensor that keeps its data on the CPU while it reports the device it was offloaded from.
+"""A model whose weights stay on the CPU while each reports the device that it was assigned to.
 
-It overrides `device` and `to`. Every `is_<type>` property and `.<type>()` method follows from those two.
+Code that plans by `device`, `is_cuda` or `get_device()` sees two GPUs, though none is needed.
 """
 
-from typing import Any
+import copy
+import io
 
 import torch
 
 import torch_dlpack_ext as tde
 
-HOME = torch.device("cuda", 0)
+
+class OffloadedTensor(tde.VirtualDeviceTensor):
+    def data_on_host(self) -> torch.Tensor:
+        return self.detach().as_subclass(torch.Tensor)
 
 
-class OffloadedTensor(tde.DeviceAwareTensor):
-    @property
-    def device(self) -> torch.device:  # type: ignore[override]
-        return HOME
+def offloaded_model() -> torch.nn.Sequential:
+    model = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.Linear(3, 1))
+    for layer in model:
+        for name, weight in list(layer.named_parameters()):
+            setattr(layer, name, torch.nn.Parameter(weight.detach().as_subclass(OffloadedTensor)))
+    return model
 
-    def to(self, *args: Any, **kwargs: Any) -> torch.Tensor:
-        """Stays offloaded when asked for the device it reports; anything else gives a plain tensor."""
-        target = args[0] if args else kwargs.get("device")
-        if isinstance(target, str | torch.device) and torch.device(target).type == HOME.type:
-            return self
-        return self.as_subclass(torch.Tensor).to(*args, **kwargs)
+
+def devices(model: torch.nn.Module) -> list[str]:
+    return [str(weight.device) for weight in model.parameters()]
 
 
 def main() -> None:
-    weights = tde.tensor([1.0, 2.0, 3.0]).as_subclass(OffloadedTensor)
-    print(f"device={weights.device} is_cuda={weights.is_cuda} is_cpu={weights.is_cpu}")
-    assert weights.is_cuda and not weights.is_cpu
+    weights = tde.tensor([1.0, 2.0, 3.0]).as_subclass(OffloadedTensor).to("cuda:1")
+    result = weights + 1
+    assert isinstance(result, OffloadedTensor) and result.is_cuda and result.get_device() == 1
+    print(f"weights + 1 reports {result.device}, and its data is on {result.data_on_host().device}")
+    assert torch.nn.Parameter(weights).device == weights.device
 
-    doubled = weights * 2
-    print(f"weights * 2 is an {type(doubled).__name__} with is_cuda={doubled.is_cuda}")
-    assert doubled.is_cuda
+    model = offloaded_model()
+    model[0].to("cuda:0")
+    model[1].cuda(1)
+    placement = ["cuda:0", "cuda:0", "cuda:1", "cuda:1"]
+    print(f"after moving the layers: {devices(model)}")
+    assert devices(model) == devices(copy.deepcopy(model)) == placement
 
-    print(f"cuda() moves nothing: {weights.cuda() is weights}")
-    assert weights.cuda() is weights
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    model(torch.ones(3)).sum().backward()
+    optimizer.step()
+    assert devices(model) == placement
 
-    plain = doubled.cpu()
-    print(f"cpu() gives the data: {plain}")
-    assert type(plain) is torch.Tensor and plain.tolist() == [2.0, 4.0, 6.0]
-
-    tde.register_device_type("npu")
-    print(f"a type registered later follows too: is_npu={weights.is_npu}")  # type: ignore[attr-defined]
-    assert not tde.is_device_type(weights, "npu")
+    file = io.BytesIO()
+    torch.save(model.state_dict(), file)
+    file.seek(0)
+    with torch.serialization.safe_globals([OffloadedTensor]):
+        state = torch.load(file, weights_only=True)
+    restored = offloaded_model()
+    restored.load_state_dict(state, assign=True)  # Without assign, only the values are loaded.
+    print(f"after saving and loading: {devices(restored)}")
+    assert devices(restored) == placement
+    assert torch.equal(restored(torch.ones(3)), model(torch.ones(3)))
 
 
 if __name__ == "__main__":

@@ -29,11 +29,13 @@ from ._device_types import device_type_of, register_device_type
 from ._include import get_include
 from ._install import install, is_installed, uninstall
 from ._packed import Packed
+from ._virtual_device import VirtualDeviceTensor
 
 __all__ = [
     "Collator",
     "DeviceAwareTensor",
     "Packed",
+    "VirtualDeviceTensor",
     "as_tensor",
     "as_tensors",
     "asarray",

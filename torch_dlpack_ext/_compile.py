@@ -4,13 +4,16 @@ Data that torch's own constructor takes is traced as that constructor. Anything 
 dynamo then calls the native function.
 """
 
+import dataclasses
 from typing import Any
 
 import torch
 import torch._dynamo
+from torch._subclasses.meta_utils import MetaTensorDescriber
 
 from . import _C, _compile_ragged
 from ._compile_values import NUMBERS, NUMPY_VALUES, converted, fits, is_valid, samples
+from ._device_aware import GET_DEVICE, DeviceAwareTensor
 from ._device_types import TYPES_WITH_PROPERTY
 
 
@@ -130,6 +133,31 @@ def _is_device_type(tensor: torch.Tensor, name: str) -> bool:
     return tensor.device.type == name
 
 
+def _move_to(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    options = dict(zip(("device", "non_blocking"), args[1:], strict=False), **kwargs)
+    given = options.pop("device", None)
+    device = torch.device(name, given) if isinstance(given, int) else torch.device(given or name)
+    if device.type != name or len(args) > 3:
+        torch._dynamo.graph_break()
+    tensor = args[0]
+    if type(tensor).to is not torch.Tensor.to:
+        return tensor.to(device, **options)
+    return tensor.__torch_function__(torch.Tensor.to, (type(tensor),), (tensor, device), options)
+
+
+def _compile_for_real_devices() -> None:
+    """torch makes a fake tensor on the `device` that Python reports, and would generate kernels for that."""
+    describe = MetaTensorDescriber.describe_tensor
+
+    def describe_with_real_device(self: Any, t: torch.Tensor, **options: Any) -> Any:
+        if not isinstance(t, DeviceAwareTensor) or t._is_wrapper():
+            return describe(self, t, **options)
+        with torch._C.DisableTorchFunctionSubclass():
+            return dataclasses.replace(describe(self, t, **options), device=GET_DEVICE(t))
+
+    MetaTensorDescriber.describe_tensor = describe_with_real_device  # type: ignore[method-assign]
+
+
 def register() -> None:
     """Substitutes the functions above for the native ones, in dynamo's eyes only."""
     substitutes: dict[Any, Any] = {
@@ -142,8 +170,10 @@ def register() -> None:
         _C.pack: _compile_ragged.pack,
         _C.as_tensors: _compile_ragged.as_tensors,
         _C.is_device_type: _is_device_type,
+        _C._move_to: _move_to,
     }
     for native, traced in substitutes.items():
         torch.compiler.substitute_in_graph(native, skip_signature_check=True)(traced)
+    _compile_for_real_devices()
     torch.fx.node.has_side_effect(torch.ops.torch_dlpack_ext.copy_into)
     torch.fx.node.has_side_effect(torch.ops.torch_dlpack_ext.copy_into.default)

@@ -26,6 +26,25 @@ print(middle - start, perf_counter() - middle)
 """
 
 
+REPORTED = torch.device("cuda", 0)
+
+
+class DeviceProperty(torch.Tensor):
+    @property
+    def device(self) -> torch.device:  # type: ignore[override]
+        return REPORTED
+
+
+class Derived(DeviceProperty, tde.DeviceAwareTensor):
+    pass
+
+
+class HandWritten(DeviceProperty):
+    @property
+    def is_cuda(self) -> bool:  # type: ignore[override]
+        return self.device.type == "cuda"
+
+
 def import_time(work: str) -> Row:
     runs = [subprocess.check_output([sys.executable, "-c", TIME_IMPORTS]).split() for _ in range(3)]
     theirs, ours = (statistics.median(map(float, column)) for column in zip(*runs, strict=True))
@@ -80,6 +99,13 @@ def benchmarks() -> Iterator[Case | Probe]:
         ["x.is_bar"],
         4,
         helpers={"generate": _generate_tensor_methods_for_privateuse1_backend},
+    )
+    yield Case(
+        "is_cuda of a DeviceAwareTensor, against a hand-written property",
+        "x = torch.ones(1).as_subclass(Derived); by_hand = torch.ones(1).as_subclass(HandWritten)",
+        "x.is_cuda",
+        ["by_hand.is_cuda"],
+        helpers={"Derived": Derived, "HandWritten": HandWritten},
     )
     default_device = "torch.device('cpu')"
     yield Case(

@@ -145,7 +145,6 @@ void bind_device_types(py::module_& module) {
   module.def("_make_device_type", make_device_type, py::arg("name"));
   module.def("_built_in_device_types", built_in_types);
   module.def("_move_to", move_to, py::arg("name"), py::arg("args"), py::arg("kwargs"));
-  module.def("_claims_type", claims_type, py::arg("tensor"), py::arg("name"));
   module.def(
       "is_device_type", is_device_type, py::arg("tensor"), py::arg("name"),
       "is_device_type(tensor, name)\n--\n\n"

@@ -74,6 +74,12 @@ class ByTorchFunction(tde.DeviceAwareTensor):
         return super().__torch_function__(func, types, args, kwargs)
 
 
+class OnCuda(tde.DeviceAwareTensor):
+    @property
+    def device(self):
+        return torch.device("cuda")
+
+
 def claiming(base, name):
     return torch.ones(2).as_subclass(type("Claims", (base,), {"claim": name}))
 
@@ -295,6 +301,107 @@ def test_trains_as_a_parameter(base):
     assert module.weight.is_cuda
 
 
+@overrides
+@pytest.mark.parametrize(("claim", "index"), [("cpu", -1), ("meta", -1), ("cuda", 0), ("foo", 0)])
+def test_get_device_of_a_device_with_no_index(base, claim, index):
+    tensor = claiming(base, claim)
+    assert (tensor.get_device(), torch.get_device(tensor), torch.get_device(input=tensor)) == (index,) * 3
+
+
+@pytest.mark.parametrize("device", [torch.device("cuda:3"), "foo:3", SimpleNamespace(type="foo", index=3)])
+def test_get_device_gives_the_reported_index(device):
+    assert (
+        torch.ones(1).as_subclass(type("At", (tde.DeviceAwareTensor,), {"device": device})).get_device() == 3
+    )
+
+
+def test_subclass_can_still_answer_a_property_itself():
+    class Answers(ByProperty):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            answers = {torch.Tensor.is_cpu.__get__: "mine", torch.Tensor.is_xpu.__get__: NotImplemented}
+            return (
+                answers.get(func)
+                if func in answers
+                else super().__torch_function__(func, types, args, kwargs)
+            )
+
+    tensor = torch.ones(1).as_subclass(Answers)
+    assert (tensor.is_cpu, tensor.is_cuda) == ("mine", True)
+    with pytest.raises(TypeError):
+        _ = tensor.is_xpu
+
+
+def test_property_of_a_later_base_is_not_hidden():
+    later = type("Later", (torch.Tensor,), {"is_cpu": property(lambda self: "later")})
+    assert torch.ones(1).as_subclass(type("Both", (ByProperty, later), {})).is_cpu == "later"
+
+
+@overrides
+def test_mode_sees_the_property_of_a_subclass(base):
+    tensor = claiming(base, "cuda")
+    assert seen_by_mode(lambda _: tensor.is_cuda)[2][0][0] == torch.Tensor.is_cuda.__get__
+
+
+@overrides
+def test_property_is_real_while_overrides_are_disabled(base):
+    tensor = claiming(base, "cuda")
+    with torch._C.DisableTorchFunctionSubclass():
+        assert (tensor.is_cpu, tensor.is_cuda) == (True, False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("base", "expected"),
+    [
+        (tde.DeviceAwareTensor, (True, False, False, -1)),
+        (OnCuda, (False, True, False, 0)),
+        (ByTorchFunction, (False, True, False, 0)),
+    ],
+)
+def test_compiles_whole_and_for_the_real_device(base, expected):
+    def ask(tensor):
+        result = tensor + 1
+        return result, (tensor.is_cpu, result.is_cuda, tensor.is_foo, result.get_device())
+
+    devices = []
+
+    def backend(graph, inputs):
+        devices.extend(
+            node.meta["example_value"].fake_device for node in graph.graph.find_nodes(op="placeholder")
+        )
+        return graph
+
+    result, answers = torch.compile(ask, fullgraph=True, backend=backend)(torch.ones(1).as_subclass(base))
+    assert (type(result), result.tolist(), answers) == (base, [2], expected)
+    assert devices == [torch.device("cpu")]
+
+
+def test_module_method_moves_parameters_and_buffers():
+    moves = []
+
+    class Moves(tde.DeviceAwareTensor):
+        def to(self, device):
+            moves.append(device)
+            return self
+
+    module = torch.nn.Sequential(torch.nn.Module())
+    module[0].weight = torch.nn.Parameter(torch.ones(1).as_subclass(Moves))
+    module.register_buffer("mean", torch.ones(1).as_subclass(Moves))
+    assert module.foo() is module and torch.nn.Module.foo(module, 1) is module
+    assert list(map(str, moves)) == ["foo", "foo", "foo:1", "foo:1"]
+
+
+def test_module_method_hides_nothing():
+    module = torch.nn.Module()
+    module.foo = child = torch.nn.Identity()
+    assert module.foo is child
+
+    zero_grad = torch.nn.Module.zero_grad
+    tde.register_device_type("zero_grad")
+    assert torch.nn.Module.zero_grad is zero_grad
+
+
 def set_up_backend():
     """A real PrivateUse1 backend called foo. Each tensor keeps its values in a CPU tensor, `host`."""
     torch.utils.backend_registration._setup_privateuseone_for_python_backend("foo")
@@ -352,7 +459,10 @@ def use_backend(order):
     assert torch.ones(1).as_subclass(Claims).is_foo is True
     assert tde.device_type_of(torch.Tensor.is_foo.__get__) == tde.device_type_of(torch.Tensor.foo) == "foo"
     assert seen_by_subclass(lambda t: t.foo(non_blocking=True))[2][0][2] == {"non_blocking": True}
-    assert hasattr(torch.nn.Module, "foo"), "torch's other generated methods are missing"
+    module = torch.nn.Module()
+    module.register_buffer("mean", torch.ones(2))
+    assert module.foo().mean.is_foo
+    assert hasattr(torch.nn.utils.rnn.PackedSequence, "foo"), "torch's other generated methods are missing"
     del library
 
 
