@@ -1,12 +1,11 @@
 """The values that device tests move about, in each form that the host can hold them."""
 
 import array
+from importlib import import_module
 
 import numpy as np
-import pyarrow as pa
 import pytest
 import torch
-from PIL import Image
 from producers import HasArray, Only
 
 VALUES = [[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]]
@@ -35,8 +34,8 @@ HOST_SOURCES = {
     "read-only": lambda: np.broadcast_to(grid(), (2, 3)),
     "dlpack": lambda: Only(grid()),
     "buffer": lambda: memoryview(grid()),
-    "image": lambda: Image.fromarray(grid()),
+    "image": lambda: import_module("PIL.Image").fromarray(grid()),
     "__array__": lambda: HasArray(grid()),
-    "arrow": lambda: pa.array(VALUES),
-    "arrow table": lambda: pa.table(dict(zip("abc", grid().T.tolist(), strict=True))),
+    "arrow": lambda: import_module("pyarrow").array(VALUES),
+    "arrow table": lambda: import_module("pyarrow").table(dict(zip("abc", grid().T.tolist(), strict=True))),
 }

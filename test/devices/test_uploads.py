@@ -3,7 +3,6 @@
 from functools import partial
 
 import numpy as np
-import pyarrow as pa
 import pytest
 import simulator
 import torch
@@ -162,16 +161,25 @@ def test_source_may_be_changed_at_once_under_a_mode(backend, call, expected, mak
     assert values_on(backend.device(), results) == expected
 
 
-@batch_calls
-def test_rows_on_the_host_and_on_the_device_are_joined(backend, call, expected):
-    rows = [torch.tensor(VALUES[0]).pin_memory(), torch.tensor(VALUES[1], device=backend.type)]
+@pytest.mark.parametrize(
+    ("name", "on_host"),
+    # A function in `fields` is given no device, so its result goes to that of its first row.
+    [(name, 1) for name in BATCH_CALLS]
+    + [(name, 0) for name in ("stack", "stack, normalised", "pad", "pack")],
+)
+def test_rows_on_the_host_and_on_the_device_are_joined(backend, name, on_host):
+    call, expected = BATCH_CALLS[name]
+    rows = [torch.tensor(row, device=backend.type) for row in VALUES]
+    rows[on_host] = torch.tensor(VALUES[on_host]).pin_memory()
     with backend.never_waiting():
         results = call(rows, device=backend.type, non_blocking=True)
-        rows[0][0] = -1
+        rows[on_host][0] = -1
     assert values_on(backend.device(), results) == expected
 
 
-def test_table_is_moved_without_blocking(backend):
+def test_arrow_table_is_moved_without_blocking(backend):
+    import pyarrow as pa
+
     columns = pa.table({"number": [1, 2], "ids": [[1], [2, 3]], "name": ["a", "b"]})
     with backend.never_waiting():
         moved = tde.as_tensors(columns, {"ids": tde.pad}, device=backend.type, non_blocking=True)
