@@ -1,5 +1,7 @@
 #include "core/segment_pool.h"
 
+#include <sys/resource.h>
+
 #include <bit>
 #include <map>
 #include <ranges>
@@ -18,10 +20,14 @@ constexpr int64_t kSmallestSlot = 64;
 constexpr int64_t kSharedSegmentBytes = int64_t{2} << 20;
 constexpr int64_t kMostSlots = 1024;
 constexpr uint64_t kMostIdleBatches = 32;
-/// Each segment takes a descriptor. Beyond the first number, one that is not in present use is
-/// closed even if its slots might yet come back. At the second, no more are made.
-constexpr size_t kMostKeptWaiting = 128;
-constexpr size_t kMostSegments = 384;
+
+/// Each segment takes a descriptor. Beyond this many, one that is not in present use is closed even
+/// if its slots might yet come back, and at three times this many no more are made.
+size_t most_kept_waiting() {
+  rlimit descriptors{};
+  getrlimit(RLIMIT_NOFILE, &descriptors);
+  return std::min<size_t>(descriptors.rlim_cur / 8, 128);
+}
 
 struct OwnSegment {
   std::shared_ptr<Segment> segment;
@@ -89,7 +95,7 @@ c10::Storage allocate_in_segment(int64_t bytes) {
       return std::shared_ptr(each.segment)->take(slot, bytes);
     }
   }
-  if (all_segments.own.size() >= kMostSegments) {
+  if (all_segments.own.size() >= 3 * most_kept_waiting()) {
     return {};
   }
   const std::shared_ptr<Segment> segment = Segment::create(
@@ -107,11 +113,12 @@ bool is_in_own_segment(const at::Tensor& tensor) {
 
 void age_segments() {
   size_t open = all_segments.own.size();
+  const size_t most_open = most_kept_waiting();
   ++all_segments.batches;
   std::erase_if(all_segments.own, [&](const OwnSegment& each) {
     Segment& segment = *each.segment;
     const uint64_t idle = all_segments.batches - each.last_used;
-    const bool is_unwanted = open > kMostKeptWaiting
+    const bool is_unwanted = open > most_open
                                  ? idle > 2 && (idle > kMostIdleBatches || !segment.is_unused())
                                  : idle > kMostIdleBatches && segment.is_unused();
     if (!segment.is_retired() && !is_unwanted) {

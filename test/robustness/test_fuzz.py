@@ -226,7 +226,7 @@ def break_column(rng, column):
     fault = rng.randrange(7)
     if fault == 0:
         column.format = rng.choice(
-            [None, b"", b"u", b"tdD", b"+m", b"+w:", b"+w:-1", b"+w:" + b"9" * 30, b"\xff"]
+            [None, b"", b"u", b"tin", b"+m", b"+w:", b"+w:-1", b"+w:" + b"9" * 30, b"\xff"]
         )
     elif fault == 1 and column.format.startswith(b"+w"):
         column.format = b"+w" + garble(rng, column.format[2:], b":0123456789-+ x")
