@@ -76,25 +76,8 @@ class ListMaker {
 }  // namespace
 
 Cells Cells::inside(int64_t row) const {
-  const Column& child = column.children.front();
-  switch (column.form) {
-    case Column::Form::FixedList:
-      return {child, index, row * column.width, column.width};
-    case Column::Form::List: {
-      const int64_t start = column.integer(chunk(), row);
-      return {child, index, start - column.integer(chunk(), 0),
-              column.integer(chunk(), row + 1) - start};
-    }
-    case Column::Form::ListView: {
-      const Column& lengths = column.children[1];
-      return {child, index, column.integer(chunk(), row),
-              lengths.integer(lengths.chunks[index], row)};
-    }
-    case Column::Form::Runs:
-      return {child, index, column.run_of(index, row), 1};
-    default:
-      return {child, index, column.integer(chunk(), row), 1};
-  }
+  const auto [start, length] = column.rows_inside(index, row);
+  return {column.children.front(), index, start, length};
 }
 
 bool Cells::is_null(int64_t row) const {

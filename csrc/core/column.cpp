@@ -41,6 +41,24 @@ int64_t lay_out_row(const Column& column, Dims& shape, Dims& strides) {
 
 }  // namespace
 
+std::pair<int64_t, int64_t> Column::rows_inside(size_t index, int64_t row) const {
+  const Chunk& chunk = chunks[index];
+  switch (form) {
+    case Form::FixedList:
+      return {row * width, width};
+    case Form::List: {
+      const int64_t start = integer(chunk, row);
+      return {start - integer(chunk, 0), integer(chunk, row + 1) - start};
+    }
+    case Form::ListView:
+      return {integer(chunk, row), children[1].integer(children[1].chunks[index], row)};
+    case Form::Runs:
+      return {run_of(index, row), 1};
+    default:
+      return {integer(chunk, row), 1};
+  }
+}
+
 int64_t Column::run_of(size_t index, int64_t row) const {
   const Column& ends = children[1];
   int64_t run = 0;

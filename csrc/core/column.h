@@ -137,6 +137,9 @@ struct Column {
         return load<int64_t>(at);
     }
   }
+  /// The first child's rows, as a start and a count, that a row of chunk `index` holds or stands
+  /// for. The row is not null, and the column is a list or is_indirect().
+  [[nodiscard]] std::pair<int64_t, int64_t> rows_inside(size_t index, int64_t row) const;
   /// For Runs: the run that a row of chunk `index` belongs to.
   [[nodiscard]] int64_t run_of(size_t index, int64_t row) const;
   [[nodiscard]] int64_t rows() const;

@@ -1,6 +1,7 @@
 // NumPy arrays and scalars, read from their structs. NumPy is needed neither to build nor to run.
 #pragma once
 
+#include "sources/classify.h"
 #include "sources/reading.h"
 
 namespace tde {
@@ -15,6 +16,12 @@ bool view_ndarray(py::handle array, ArrayView& view);
 
 /// The same for just its geometry, which is valid for as long as the caller holds the array.
 bool block_of_ndarray(py::handle array, Block& block);
+
+/// As block_of_ndarray(), for any object. False for a subclass, whose memory may not say all.
+inline bool is_plain_ndarray(py::handle object, const Traits& traits, Block& block) {
+  return traits.kind == Kind::NdArray && is_exact_ndarray(object) &&
+         block_of_ndarray(object, block);
+}
 
 /// Whether the ndarray is one of strings or of bytes.
 bool holds_text(py::handle array);
