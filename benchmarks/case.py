@@ -1,7 +1,9 @@
 """What a benchmark is, and what measuring one yields."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 Verdict = Literal["yes", "tie", "no"]
@@ -9,6 +11,8 @@ Verdict = Literal["yes", "tie", "no"]
 # Copies of this many bytes or more are also held against memcpy, and should reach this share of its speed.
 MEMCPY_THRESHOLD = 1_000_000
 MEMCPY_TARGET = 0.5
+# A shortfall from parity within this share counts as a tie.
+NOISE = 0.05
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,31 @@ class Row:
     of_memcpy: float | None = None
     unit: Literal["seconds", "bytes"] = "seconds"
     curve: tuple[str, int] | None = None
+
+    @property
+    def loses(self) -> bool:
+        return self.ratio is not None and self.ratio < 1 - NOISE
+
+
+@dataclass(frozen=True)
+class Run:
+    """The rows of each group, and a description of where they were measured."""
+
+    environment: str
+    tables: Mapping[str, Sequence[Row]]
+
+    def save(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(asdict(self), indent=1, default=float), encoding="utf-8")
+
+    @classmethod
+    def load(cls, path: Path) -> "Run":
+        saved = json.loads(path.read_text(encoding="utf-8"))
+        tables = {
+            group: [Row(**row | {"curve": row["curve"] and tuple(row["curve"])}) for row in rows]
+            for group, rows in saved["tables"].items()
+        }
+        return cls(saved["environment"], tables)
 
 
 @dataclass(frozen=True)

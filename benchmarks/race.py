@@ -5,13 +5,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from case import MEMCPY_THRESHOLD, Case, Row, Verdict
+from case import MEMCPY_THRESHOLD, NOISE, Case, Row, Verdict
 from inputs import NAMES
 from memcpy import memcpy_statements
 from timing import Effort, median_seconds
-
-# Where the target is parity, a shortfall within this share is reported as a tie.
-NOISE = 0.05
 
 
 def race(case: Case, effort: Effort) -> Row:

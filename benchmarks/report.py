@@ -1,22 +1,20 @@
-"""Rows as Markdown, and the part of the performance page that holds them."""
+"""Rows as Markdown, and the parts of the performance page that hold them."""
 
 import os
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
 import torch
-from case import MEMCPY_TARGET, Row
+from case import MEMCPY_TARGET, Row, Run
 
 import torch_dlpack_ext as tde
-
-BEGIN = "<!-- figures: begin -->"
-END = "<!-- figures: end -->"
 
 TABLE_HEAD = (
     "| Work | Peer | Ours | Peer's | Ratio | Target | Met | Of memcpy |\n|---|---|--:|--:|--:|--:|---|--:|"
 )
+SHORTFALL_HEAD = "| Group | Work | Ratio | Target |\n|---|---|--:|--:|"
 SCALES = {
     "seconds": ((1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")),
     "bytes": ((1e6, "MB"), (1e3, "kB"), (1, "B")),
@@ -36,6 +34,10 @@ def trails_memcpy(row: Row) -> bool:
     return row.of_memcpy is not None and row.of_memcpy < MEMCPY_TARGET
 
 
+def ratio_cell(row: Row) -> str:
+    return "" if row.ratio is None else f"{figure(row.ratio)}x"
+
+
 def table_line(row: Row) -> str:
     of_memcpy = "" if row.of_memcpy is None else f"{row.of_memcpy:.2f}"
     cells = (
@@ -43,7 +45,7 @@ def table_line(row: Row) -> str:
         f"`{row.peer}`",
         quantity(row.ours, row.unit),
         quantity(row.theirs, row.unit),
-        "" if row.ratio is None else f"{figure(row.ratio)}x",
+        ratio_cell(row),
         row.target,
         "**no**" if row.met == "no" else row.met or "",
         f"**{of_memcpy}**" if trails_memcpy(row) else of_memcpy,
@@ -86,18 +88,44 @@ def environment() -> str:
     )
 
 
-def rewrite_page(
-    page: Path, chart: Path, tables: Mapping[str, Sequence[Row]], captions: Mapping[str, str]
-) -> None:
-    """Replaces what lies between the two markers."""
+def shortfall_table(title: str, rows: Iterable[tuple[str, Row]]) -> str:
     lines = [
-        environment(),
-        f"\n{summary([row for rows in tables.values() for row in rows])}",
-        f"\n![The peer's time divided by ours, for each row below]({chart.name})",
+        f"| [{group}](#{group}) | {row.work} | {ratio_cell(row)} | {row.target} |"
+        for group, row in sorted(rows, key=lambda entry: entry[1].ratio or 0)
     ]
-    for group, rows in tables.items():
-        lines += [table_opening(group, captions[group]), *map(table_line, rows)]
-    before, rest = page.read_text(encoding="utf-8").split(BEGIN)
-    _, after = rest.split(END)
-    figures = "\n".join(lines)
-    page.write_text(f"{before}{BEGIN}\n\n{figures}\n\n{END}{after}", encoding="utf-8")
+    return "\n".join([f"{title}:\n", SHORTFALL_HEAD, *lines]) if lines else f"{title}: none."
+
+
+def losses(run: Run) -> str:
+    rows = [(group, row) for group, table in run.tables.items() for row in table]
+    slower = [(group, row) for group, row in rows if row.loses]
+    missed = [(group, row) for group, row in rows if row.met == "no" and not row.loses]
+    return "\n\n".join(
+        [
+            summary([row for _, row in rows]),
+            shortfall_table("Rows that the peer wins, worst first", slower),
+            shortfall_table("Other rows that miss their target", missed),
+        ]
+    )
+
+
+def rewrite_page(page: Path, run: Run, captions: Mapping[str, str]) -> None:
+    """Replaces what lies between each pair of markers."""
+    parts = {
+        "environment": run.environment,
+        "jobs": "\n".join([captions["jobs"], "", TABLE_HEAD, *map(table_line, run.tables["jobs"])]),
+        "losses": losses(run),
+        "figures": "\n".join(
+            line
+            for group, rows in run.tables.items()
+            if group != "jobs"
+            for line in (table_opening(group, captions[group]), *map(table_line, rows))
+        ),
+    }
+    text = page.read_text(encoding="utf-8")
+    for name, part in parts.items():
+        begin, end = f"<!-- {name}: begin -->", f"<!-- {name}: end -->"
+        before, rest = text.split(begin)
+        _, after = rest.split(end)
+        text = f"{before}{begin}\n\n{part.strip()}\n\n{end}{after}"
+    page.write_text(text, encoding="utf-8")

@@ -5,12 +5,14 @@ import warnings
 from pathlib import Path
 
 import report
-from case import Case, Row
+from case import Case, Row, Run
 from groups import GROUPS
 from race import race
 from timing import FULL, QUICK
 
-DOCS = Path(__file__).resolve().parent.parent / "docs"
+ROOT = Path(__file__).resolve().parent.parent
+PAGE = ROOT / "docs" / "performance.md"
+SAVED_RUN = ROOT / "build" / "benchmarks.json"
 CAPTIONS = {group: (module.__doc__ or "").strip() for group, module in GROUPS.items()}
 
 
@@ -20,11 +22,15 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("-k", dest="text", default="", help="only the rows whose name contains TEXT")
     parser.add_argument("--quick", action="store_true", help="take few samples and skip the largest inputs")
     parser.add_argument("--write", action="store_true", help="update docs/performance.md and its chart")
+    parser.add_argument("--rewrite", action="store_true", help="as --write, from the last full run's rows")
     arguments = parser.parse_args()
+    arguments.full = not (arguments.groups or arguments.text or arguments.quick)
     if unknown := [group for group in arguments.groups if group not in GROUPS]:
         parser.error(f"expected groups among {', '.join(GROUPS)} but found {', '.join(unknown)}")
-    if arguments.write and (arguments.groups or arguments.text or arguments.quick):
-        parser.error("--write replaces every figure, so it needs a full run")
+    if (arguments.write or arguments.rewrite) and not arguments.full:
+        parser.error("--write and --rewrite replace every figure, so they need a full run")
+    if arguments.rewrite and not SAVED_RUN.exists():
+        parser.error(f"--rewrite needs {SAVED_RUN}, which a full run leaves")
     return arguments
 
 
@@ -43,19 +49,28 @@ def run_group(group: str, text: str, *, quick: bool) -> list[Row]:
     return rows
 
 
-def main() -> None:
-    arguments = parse_arguments()
+def measure(arguments: argparse.Namespace) -> Run:
     warnings.filterwarnings("ignore", message=".*not writable")
-    print(report.environment())
+    environment = report.environment()
+    print(environment)
     tables = {
         group: run_group(group, arguments.text, quick=arguments.quick) for group in arguments.groups or GROUPS
     }
     print(f"\n{report.summary([row for rows in tables.values() for row in rows])}")
-    if arguments.write:
-        import chart  # Only --write needs matplotlib.
+    run = Run(environment, tables)
+    if arguments.full:
+        run.save(SAVED_RUN)
+    return run
 
-        chart.draw(DOCS / "performance.svg", tables)
-        report.rewrite_page(DOCS / "performance.md", DOCS / "performance.svg", tables, CAPTIONS)
+
+def main() -> None:
+    arguments = parse_arguments()
+    run = Run.load(SAVED_RUN) if arguments.rewrite else measure(arguments)
+    if arguments.write or arguments.rewrite:
+        import chart  # Only the page needs matplotlib.
+
+        report.rewrite_page(PAGE, run, CAPTIONS)
+        chart.draw(PAGE.with_suffix(".svg"), run.tables)
 
 
 if __name__ == "__main__":

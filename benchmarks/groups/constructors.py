@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Iterator
+from struct import pack
 from typing import Any
 
 from case import Case
@@ -32,6 +33,17 @@ def benchmarks() -> Iterator[Case]:
         # NumPy infers float64, and torch the default dtype.
         floats = f"x = sample({count}).tolist()"
         yield Case(f"{count:,} Python floats", floats, "tde.tensor(x)", [THROUGH_NUMPY], 10, same_dtype=False)
+    yield Case(
+        "1,000,000 Python floats, against the best by hand",
+        "x = sample(1_000_000).tolist()",
+        "tde.tensor(x)",
+        [
+            "torch.from_numpy(np.fromiter(x, np.float32, len(x)))",
+            "torch.frombuffer(array('f', x), dtype=torch.float32)",
+            "torch.frombuffer(pack(f'{len(x)}f', *x), dtype=torch.float32)",
+        ],
+        helpers={"array": array, "pack": pack},
+    )
     yield Case(
         "1,000,000 Python floats, as float64",
         "x = sample(1_000_000).tolist()",
@@ -83,3 +95,9 @@ def benchmarks() -> Iterator[Case]:
             3,
             bytes_read="x.nbytes",
         )
+    yield Case(
+        "64 MB ndarray, copied, against NumPy",
+        "x = sample(16_000_000)",
+        "tde.tensor(x)",
+        ["torch.from_numpy(x.copy())"],
+    )

@@ -1,7 +1,10 @@
 """Whole jobs, with the package and with the best code that does without it.
 
 The first rows are one epoch of each job in [examples/jobs](../examples/jobs), which has the code of every
-contender. In a row for `install()` alone, ours is the usual code, unchanged.
+contender. `usual` is what most programs do, and `by_hand` is the fastest code we found. In a row for
+`install()` alone, ours is the usual code, unchanged. For the Hugging Face dataset, the first rows call `pad`
+on rows split in advance, as `by_hand` splits them; "collator on rows" changes only the `collate_fn`, and
+"collator on arrow" also has the dataset return Arrow batches. No job includes a model's step.
 """
 
 import sys
@@ -131,7 +134,12 @@ def example_jobs() -> Iterator[Probe]:
         return Row(work, peer, ours, theirs, theirs / ours, "1x", verdict(theirs / ours, 1))
 
     for job in JOBS:
-        variants = [(way.replace("_", " "), way, "usual") for way in job.variants]
+        variants = [
+            (f"{way.replace('_', ' ')}, {ending}", way, peer)
+            for way in job.variants
+            for ending, replaced, peer in COMPARISONS
+            if replaced == "ours"
+        ]
         for ending, way, peer in (*COMPARISONS, *variants):
             yield Probe(f"{job.name}, {ending}", partial(compare, job, way, peer), large=True)
 

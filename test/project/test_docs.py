@@ -55,6 +55,13 @@ def test_links_lead_to_files(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links_lead_to_headings(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)\)", text_of(page)):
+        headings = re.findall(r"^#+ (.*)", text_of(page.parent / file if file else page), re.MULTILINE)
+        assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
 @pytest.mark.parametrize("name", tde.__all__)
 def test_reference_covers_public_name(name):
     assert re.search(rf"`{name}\b", text_of(ROOT / "docs" / "api.md"))
@@ -65,6 +72,13 @@ def test_help_shows_signature_and_docstring(name):
     function = getattr(tde, name)
     inspect.signature(function)
     assert inspect.getdoc(function)
+
+
+@pytest.mark.parametrize("name", sorted(set(tde.__all__) - set(PUBLIC_FUNCTIONS)))
+def test_help_explains_class(name):
+    docstring = vars(getattr(tde, name))["__doc__"]  # Its own, and not a base's.
+    assert docstring
+    assert not docstring.startswith(f"{name}(")  # What a named tuple has by default.
 
 
 def definitions(body):
