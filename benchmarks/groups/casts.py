@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
-from case import Probe, Row
-from race import NOISE
+from case import NOISE, Probe, Row
 
 import torch_dlpack_ext as tde
 
