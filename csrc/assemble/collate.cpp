@@ -277,7 +277,7 @@ py::object collate(py::handle batch) {
   // Iterating over either would give its columns or their names, and they would pass for samples.
   if (PyDict_Check(batch.ptr()) || classify(batch).is_table) {
     fail(PyExc_TypeError, "expected a sequence of samples, but found the columns of a ",
-         type_name(batch), "; convert each column, or the whole table, with as_tensor");
+         type_name(batch), "; as_tensors() converts each column, and so does a Collator");
   }
   return Collation().collate(batch);
 }

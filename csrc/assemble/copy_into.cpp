@@ -48,6 +48,7 @@ Origin read_source(py::handle source) {
 Survey survey_for(py::handle source, std::optional<Interpretation> reading, ScalarType type) {
   Survey survey(Rules::Exact, type, locate_in_source);
   survey.takes_tensor_as_number = true;
+  survey.advice_if_ragged = "";
   if (reading) {
     survey.readings.remember(source, std::move(*reading));
   }

@@ -43,7 +43,7 @@ ElementBytes FillValue::as(ScalarType type, Locator locate) const {
       type != ScalarType::Float8_e8m0fnu) {
     return bytes;
   }
-  const auto where = [&](IntArrayRef) { return c10::str(name_, " for ", locate({})); };
+  const auto where = [&](IntArrayRef) { return c10::str(name_, "= (for ", locate({}), ")"); };
   const auto refuse = [&](PyObject* error) {
     fail(error, "expected a value that ", dtype_name(type), " holds at ", where({}), ", but found ",
          std::string(py::repr(number_)), "; give another value, or another dtype");

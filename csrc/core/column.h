@@ -102,9 +102,6 @@ struct Column {
     return is_list() || form == Form::ListView || (is_indirect() && children.front().has_lists());
   }
   [[nodiscard]] bool has_numbers() const { return form == Form::Numbers || form == Form::Nulls; }
-  [[nodiscard]] bool has_strings() const {
-    return form == Form::Strings || form == Form::StringViews || form == Form::FixedBytes;
-  }
   [[nodiscard]] bool has_unknown_extension() const {
     return is_unknown_extension ||
            ((is_list() || is_indirect()) && children.front().has_unknown_extension());
