@@ -76,17 +76,20 @@ def native_build() -> dict[str, Any]:
     return {
         "ext_modules": [extension],
         "cmdclass": {"build_ext": Build},
-        "install_requires": [f"torch=={torch_version}"],
         "options": {"build": {"build_base": f"build/torch-{torch_version}{'-sanitized' * SANITIZE}"}},
     }
 
 
 def source_only() -> dict[str, Any]:
-    """An sdist and the list of build requirements are made without torch; nothing else is."""
-    if not {"sdist", "egg_info"} & set(sys.argv):
+    """An sdist, the metadata and the list of build requirements are made without torch; nothing else is."""
+    if not {"sdist", "egg_info", "dist_info"} & set(sys.argv):
         sys.exit(f"{PACKAGE} compiles against torch: install torch first, or run `pip install .`")
-    return {"install_requires": ["torch>={}.{}".format(*OLDEST_TORCH)]}
+    return {}
 
+
+# The module relies on the GIL to guard its caches and the lists that it reads in place.
+if sysconfig.get_config_var("Py_GIL_DISABLED"):
+    sys.exit(f"{PACKAGE} does not support free-threaded CPython: use a build with the GIL")
 
 setup(
     packages=[PACKAGE, f"{PACKAGE}._check"],

@@ -10,7 +10,6 @@ from decimal import Decimal
 from fractions import Fraction
 from functools import partial
 
-import nanoarrow as na
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -18,6 +17,7 @@ import pyarrow as pa
 import pytest
 import scipy.sparse
 import torch
+from libraries import library
 
 import torch_dlpack_ext as tde
 
@@ -78,7 +78,7 @@ PRODUCERS = {
     "RecordBatch": lambda table: table.combine_chunks().to_batches()[0],
     "reader": lambda table: table.to_reader(),
     "struct array": lambda table: table.to_struct_array(),
-    "nanoarrow": na.Array,
+    "nanoarrow": lambda table: library("nanoarrow").Array(table),
     "any stream": Streamed,
     "polars": pl.from_arrow,
     "pandas": lambda table: table.to_pandas(),

@@ -3,12 +3,12 @@
 import random
 
 import ml_dtypes
-import nanoarrow
 import numpy as np
 import pyarrow as pa
 import pytest
 import torch
 from arrow_producers import ArrayProducer, Column, encode_metadata, int32s
+from libraries import library
 from producers import address_of, contents
 
 import torch_dlpack_ext as tde
@@ -56,11 +56,6 @@ GOOD = {
     "row of a list view": (pa.array(ROWS, pa.list_view(pa.int8()))[1], [3, 4], torch.int8),
     "row of lists": (pa.chunked_array([[ROWS]])[0], ROWS, torch.int64),
     "row of tensors": (tensors(ROWS)[1], [[3], [4]], torch.int8),
-    "chunks behind an array export": (
-        nanoarrow.Array(pa.chunked_array([[1, 2], [3]])),
-        [1, 2, 3],
-        torch.int64,
-    ),
 }
 
 
@@ -70,6 +65,11 @@ def test_values_are_decoded(source, values, dtype):
     assert tde.tensor([source, source], dtype=torch.float64).tolist() == [values, values]
     tde.as_tensor(source).zero_()
     assert tde.asarray(source).tolist() == values
+
+
+def test_chunks_behind_an_array_export_are_decoded():
+    source = library("nanoarrow").Array(pa.chunked_array([[1, 2], [3]]))
+    test_values_are_decoded(source, [1, 2, 3], torch.int64)
 
 
 NULLS = {

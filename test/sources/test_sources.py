@@ -7,7 +7,6 @@ import mmap
 import types
 
 import dask.array as da
-import h5py
 import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
@@ -18,7 +17,7 @@ import pytest
 import scipy.sparse
 import torch
 import xarray as xr
-import zarr
+from libraries import library
 from PIL import Image
 from producers import HasArray, HasInterface, Legacy, Only, address_of, contents, skewed
 
@@ -41,7 +40,7 @@ def object_array(items):
 
 
 def hdf5_dataset():
-    file = h5py.File(io.BytesIO(), "w")
+    file = library("h5py").File(io.BytesIO(), "w")
     return file.create_dataset("grid", data=grid("i2"))
 
 
@@ -112,7 +111,7 @@ SOURCES = {
         torch.float64,
     ),
     "h5py": source(hdf5_dataset, GRID, torch.int16),
-    "zarr": source(lambda: zarr.array(grid("i2"), chunks=(1, 2)), GRID, torch.int16),
+    "zarr": source(lambda: library("zarr").array(grid("i2"), chunks=(1, 2)), GRID, torch.int16),
     "xarray": source(lambda: xr.DataArray(grid("f4")), GRID, torch.float32),
     "dask": source(lambda: da.from_array(grid("i4"), chunks=2), GRID, torch.int32),
     "pyarrow array": source(lambda: pa.array(ROW, pa.int8()), ROW, torch.int8),
