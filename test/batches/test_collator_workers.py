@@ -583,7 +583,7 @@ def test_segments_are_private_and_not_passed_to_other_programs():
 @table("options", {"device": {"device": "meta"}, "pin_memory": {"pin_memory": True}})
 def test_placement_in_a_worker_is_an_error_that_says_what_to_do(options):
     batches = iter(loader(steps(1), tde.Collator(**options)))
-    with pytest.raises(ValueError, match=r"DataLoader pin_memory=True.*training loop"):
+    with pytest.raises(ValueError, match=r"training loop.*DataLoader pin_memory=True"):
         next(batches)
     assert list(batches) == []
 
