@@ -6,7 +6,10 @@ from collections.abc import MutableSequence
 
 import torch
 
-_REBUILD = "`pip install --force-reinstall --no-deps --no-cache-dir .` in its source folder"
+_REBUILD = (
+    "`pip install --force-reinstall --no-deps --no-cache-dir .` in its source folder, "
+    "or `uv pip install --reinstall --no-deps --no-cache .`"
+)
 
 
 def compiled_path(path: MutableSequence[str]) -> list[str]:
