@@ -23,5 +23,5 @@ def use(dataset: Dataset[dict[str, list[int]]], flag: bool) -> None:
 
     # Under --strict, each of these comments is itself an error unless its line is one.
     tde.pad(rows, side="middle")  # type: ignore[call-overload]
-    tde.pack(rows).lengths  # type: ignore[attr-defined]
+    print(tde.pack(rows).lengths)  # type: ignore[attr-defined]
     tde.Collator({"ids": 0})  # type: ignore[dict-item]
