@@ -38,8 +38,8 @@ def to_sparse_tensor(matrix: Any) -> torch.Tensor:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse .* tensor support is in beta")
         return torch.sparse_compressed_tensor(
-            _C.tensor(matrix.indptr, device="cpu"),
-            _C.tensor(matrix.indices, device="cpu"),
+            _C.stack(matrix.indptr, device="cpu"),
+            _C.stack(matrix.indices, device="cpu"),
             _shared(matrix.data),
             matrix.shape,
             layout=torch.sparse_csr if matrix.format == "csr" else torch.sparse_csc,

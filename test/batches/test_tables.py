@@ -103,7 +103,8 @@ def test_a_column_is_shared_and_protected(case):
     memory = table["c"].to_numpy() if isinstance(table, pd.DataFrame) else values
     result = tde.as_tensors(table)["c"]
     del table
-    assert result.const_data_ptr() == memory.ctypes.data
+    if torch.__version__ >= "2.13":  # Older versions copy read-only memory at once.
+        assert result.const_data_ptr() == memory.ctypes.data
     result += 1
     assert (result[5], memory[5]) == (6, 5)
 
