@@ -9,7 +9,7 @@ import sysconfig
 from pathlib import Path
 from typing import Any
 
-from setuptools import Extension, setup
+from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
 
 ROOT = Path(__file__).resolve().parent
@@ -92,7 +92,7 @@ if sysconfig.get_config_var("Py_GIL_DISABLED"):
     sys.exit(f"{PACKAGE} does not support free-threaded CPython: use a build with the GIL")
 
 setup(
-    packages=[PACKAGE, f"{PACKAGE}._check"],
+    packages=find_packages(include=[PACKAGE, f"{PACKAGE}.*"]),
     package_data={PACKAGE: ["py.typed", "*.pyi", "_startup/*.py"]},
     include_package_data=False,
     **(native_build() if importlib.util.find_spec("torch") else source_only()),

@@ -1,9 +1,9 @@
 """Turn any array into a PyTorch tensor in one call, at memory speed."""
 
-from . import _loader
+from . import _build_check
 
-__path__ = _loader.compiled_path(__path__)
-__version__, _TORCH_VERSION = _loader.check_build()
+__path__ = _build_check.compiled_path(__path__)
+__version__, _TORCH_VERSION = _build_check.check_build()
 
 from . import _integration
 from ._C import (
@@ -21,15 +21,15 @@ from ._C import (
     stack,
     tensor,
 )
-from ._collate import collate
-from ._collator import Collator
 from ._describe import describe
-from ._device_aware import DeviceAwareTensor
-from ._device_types import device_type_of, register_device_type
 from ._include import get_include
 from ._install import install, is_installed, uninstall
+from ._loading.collate import collate
+from ._loading.collator import Collator
 from ._packed import Packed
-from ._virtual_device import VirtualDeviceTensor
+from ._subclasses.device_aware import DeviceAwareTensor
+from ._subclasses.device_types import device_type_of, register_device_type
+from ._subclasses.virtual_device import VirtualDeviceTensor
 
 __all__ = [
     "Collator",

@@ -16,9 +16,9 @@ _DYNAMO = "torch._dynamo"
 
 
 def _teach_dynamo() -> None:
-    from . import _compile
+    from ._dynamo import substitutes
 
-    _compile.register()
+    substitutes.register()
 
 
 class _AfterDynamoLoads:

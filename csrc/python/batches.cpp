@@ -1,12 +1,12 @@
 // The batch calls as Python functions: their arguments, and torch-function modes.
 #include <array>
 
-#include "assemble/collator.h"
-#include "assemble/destination.h"
-#include "assemble/ragged.h"
-#include "assemble/stack.h"
-#include "assemble/tree.h"
-#include "core/reuse.h"
+#include "assemble/batch/pad.h"
+#include "assemble/batch/stack.h"
+#include "assemble/outbound/destination.h"
+#include "assemble/tree/as_tensors.h"
+#include "assemble/tree/collator.h"
+#include "core/memory/batch_cache.h"
 #include "python/bindings.h"
 #include "runtime/torch_python.h"
 

@@ -1,7 +1,7 @@
 // describe(): what as_tensor would do with an object, and why.
-#include "assemble/outline.h"
-#include "assemble/walk.h"
-#include "core/read_only.h"
+#include "assemble/nested/discover_shape.h"
+#include "assemble/nested/walk.h"
+#include "core/read_only/protection.h"
 #include "python/bindings.h"
 #include "runtime/torch_python.h"
 #include "sources/dlpack.h"

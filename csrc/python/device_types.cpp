@@ -129,7 +129,7 @@ py::list built_in_types() {
 }  // namespace
 
 bool is_device_type(py::handle tensor, const std::string& name) {
-  static Imported with_property("torch_dlpack_ext._device_types", "TYPES_WITH_PROPERTY");
+  static Imported with_property("torch_dlpack_ext._subclasses.device_types", "TYPES_WITH_PROPERTY");
   if (!is_tensor(tensor)) {
     fail(PyExc_TypeError, "expected a tensor, but found ", type_name(tensor));
   }

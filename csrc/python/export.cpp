@@ -5,11 +5,11 @@
 
 #include <numeric>
 
-#include "assemble/tensor_values.h"
-#include "core/decision.h"
-#include "core/element_types.h"
-#include "core/read_only.h"
-#include "core/transfer.h"
+#include "assemble/nested/tensor_snapshot.h"
+#include "core/convert/share_or_copy.h"
+#include "core/convert/transfer.h"
+#include "core/model/element_types.h"
+#include "core/read_only/protection.h"
 #include "python/bindings.h"
 #include "runtime/deferred_release.h"
 #include "runtime/modes.h"
@@ -168,7 +168,7 @@ class Export {
 
   /// NumPy's __array__. A capsule keeps the memory alive, and Python builds the array over it.
   [[nodiscard]] py::object array(const py::object& dtype, std::optional<bool> copy) const {
-    static Imported to_ndarray("torch_dlpack_ext._export", "to_ndarray");
+    static Imported to_ndarray("torch_dlpack_ext._adapters.ndarray_export", "to_ndarray");
     if (!tensor_.is_cpu() && copy == false) {
       fail(PyExc_ValueError, "cannot give NumPy a tensor on ", tensor_.device(), " without a copy");
     }

@@ -1,8 +1,8 @@
 // The extension module, and those of its functions that need no more than a line to bind.
-#include "assemble/collate.h"
-#include "assemble/copy_into.h"
+#include "assemble/drop_in/default_collate.h"
+#include "assemble/outbound/copy_into.h"
 #include "copy/kernels/table.h"
-#include "core/segment_pool.h"
+#include "core/memory/segment_pool.h"
 #include "python/bindings.h"
 #include "runtime/torch_python.h"
 

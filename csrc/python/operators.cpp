@@ -4,10 +4,10 @@
 #include <torch/csrc/jit/frontend/function_schema_parser.h>
 #include <torch/library.h>
 
-#include "assemble/copy_into.h"
-#include "assemble/drop_in.h"
-#include "assemble/ragged.h"
-#include "assemble/stack.h"
+#include "assemble/batch/pad.h"
+#include "assemble/batch/stack.h"
+#include "assemble/drop_in/constructors.h"
+#include "assemble/outbound/copy_into.h"
 #include "python/bindings.h"
 #include "runtime/modes.h"
 #include "runtime/torch_python.h"

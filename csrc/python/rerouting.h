@@ -5,7 +5,7 @@
 // every alias on every thread, and leaves torch's own code where call_builtin() can find it.
 #pragma once
 
-#include "assemble/drop_in.h"
+#include "assemble/drop_in/constructors.h"
 #include "python/route.h"
 
 namespace tde {

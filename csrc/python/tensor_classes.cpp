@@ -7,7 +7,7 @@
 #include <array>
 #include <vector>
 
-#include "assemble/drop_in.h"
+#include "assemble/drop_in/constructors.h"
 #include "python/route.h"
 #include "runtime/modes.h"
 #include "runtime/torch_python.h"

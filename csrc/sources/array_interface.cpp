@@ -2,7 +2,7 @@
 
 #include <c10/core/impl/VirtualGuardImpl.h>
 
-#include "core/element_types.h"
+#include "core/model/element_types.h"
 #include "runtime/streams.h"
 #include "runtime/torch_python.h"
 #include "sources/buffer.h"
@@ -93,7 +93,7 @@ std::optional<Element> parse_typestr(const Interface& interface, Refusal& refusa
   }
   std::optional<Element> element = element_of_typestr(text);
   if (!element) {  // NumPy has many more names for its types, and torch takes them all.
-    static Imported standard_typestr("torch_dlpack_ext._typestr", "standard_typestr");
+    static Imported standard_typestr("torch_dlpack_ext._adapters.typestr", "standard_typestr");
     element = element_of_typestr(standard_typestr.get()(value).cast<std::string>());
   }
   return element ? element

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "core/array_view.h"
+#include "core/model/array_view.h"
 
 namespace tde::arrow {
 

@@ -153,7 +153,7 @@ py::capsule export_field(const SharedTable& table, size_t index) {
 }  // namespace
 
 py::list split_arrow_struct(ArrowImport table) {
-  static Imported column_class("torch_dlpack_ext._columns", "ArrowColumn");
+  static Imported column_class("torch_dlpack_ext._adapters.columns", "ArrowColumn");
   HeldChunks* held = table.held.get();
   const auto shared = std::make_shared<const SplitTable>(
       SplitTable{std::move(table.column), held, Owner(std::move(table.held))});

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "core/element_types.h"
+#include "core/model/element_types.h"
 #include "runtime/torch_python.h"
 #include "sources/numpy.h"
 

@@ -1,7 +1,7 @@
 // What a type of object is and which protocols it offers, worked out once per type.
 #pragma once
 
-#include "core/array_view.h"
+#include "core/model/array_view.h"
 
 namespace tde {
 

@@ -81,8 +81,8 @@ Columnar read_unknown_producer(py::handle object, const Traits& traits) {
 }  // namespace
 
 Columnar read_columnar(py::handle object, const Traits& traits) {
-  static Imported stored_class("torch_dlpack_ext._columns", "Stored");
-  static Imported items_class("torch_dlpack_ext._columns", "Items");
+  static Imported stored_class("torch_dlpack_ext._adapters.columns", "Stored");
+  static Imported items_class("torch_dlpack_ext._adapters.columns", "Items");
   Imported* take_apart = traits.library->take_apart;
   if (take_apart == nullptr) {
     return read_unknown_producer(object, traits);

@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "copy/engine.h"
-#include "core/placement.h"
+#include "core/memory/placement.h"
 #include "sources/arrow_abi.h"
 
 namespace tde {

@@ -1,7 +1,7 @@
 // Works out which of torch's devices foreign memory is on.
 #pragma once
 
-#include "core/array_view.h"
+#include "core/model/array_view.h"
 
 namespace tde {
 

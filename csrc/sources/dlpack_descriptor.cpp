@@ -1,6 +1,6 @@
 #include "sources/dlpack_descriptor.h"
 
-#include "core/element_types.h"
+#include "core/model/element_types.h"
 #include "runtime/streams.h"
 #include "sources/devices.h"
 

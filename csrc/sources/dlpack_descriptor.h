@@ -1,7 +1,7 @@
 // Turns an untrusted DLPack descriptor into a validated ArrayView.
 #pragma once
 
-#include "core/array_view.h"
+#include "core/model/array_view.h"
 #include "torch_dlpack_ext/managed_tensor.h"
 
 namespace tde {

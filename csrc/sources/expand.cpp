@@ -3,8 +3,8 @@
 #include <c10/core/CPUAllocator.h>
 
 #include "copy/engine.h"
-#include "core/array_view.h"
-#include "core/placement.h"
+#include "core/memory/placement.h"
+#include "core/model/array_view.h"
 
 namespace tde {
 namespace {

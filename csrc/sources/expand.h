@@ -3,7 +3,7 @@
 
 #include <c10/core/Allocator.h>
 
-#include "core/column.h"
+#include "core/model/column.h"
 
 namespace tde {
 

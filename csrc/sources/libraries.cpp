@@ -19,7 +19,7 @@ Reading refuse_sparse(py::handle object, const Traits& /*traits*/, Attempt& /*at
 
 constexpr Library kUnknownLibrary;
 
-constexpr const char* kColumnsModule = "torch_dlpack_ext._columns";
+constexpr const char* kColumnsModule = "torch_dlpack_ext._adapters.columns";
 Imported of_datasets(kColumnsModule, "of_datasets");
 Imported of_numpy(kColumnsModule, "of_numpy");
 Imported of_pandas(kColumnsModule, "of_pandas");

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "core/element_types.h"
+#include "core/model/element_types.h"
 #include "sources/expand.h"
 
 namespace tde {

@@ -3,7 +3,7 @@
 #include <array>
 #include <string_view>
 
-#include "core/element_types.h"
+#include "core/model/element_types.h"
 #include "runtime/torch_python.h"
 
 namespace tde {

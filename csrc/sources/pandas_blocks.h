@@ -3,7 +3,7 @@
 // pandas, so all that they say is checked, and the caller has another way.
 #pragma once
 
-#include "core/array_view.h"
+#include "core/model/array_view.h"
 
 namespace tde {
 

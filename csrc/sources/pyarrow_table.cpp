@@ -2,8 +2,8 @@
 
 #include <c10/core/CPUAllocator.h>
 
-#include "core/placement.h"
-#include "core/transfer.h"
+#include "core/convert/transfer.h"
+#include "core/memory/placement.h"
 #include "sources/matrix.h"
 #include "sources/numpy.h"
 #include "sources/protocols.h"

@@ -1,7 +1,7 @@
 // What a protocol reader gives back, and how it says that its protocol did not serve.
 #pragma once
 
-#include "core/array_view.h"
+#include "core/model/array_view.h"
 
 namespace tde {
 

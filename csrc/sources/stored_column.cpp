@@ -93,12 +93,12 @@ StoredColumn column_of_stored(py::handle stored) {
 }
 
 StoredColumn column_of_ndarray(py::handle array) {
-  static Imported flattened("torch_dlpack_ext._columns", "flattened");
+  static Imported flattened("torch_dlpack_ext._adapters.columns", "flattened");
   return column_of_stored(flattened.get()(array));
 }
 
 StoredColumn column_of_objects(py::handle values) {
-  static Imported of_nested_values("torch_dlpack_ext._columns", "of_nested_values");
+  static Imported of_nested_values("torch_dlpack_ext._adapters.columns", "of_nested_values");
   const bool is_scalar = !PyList_Check(values.ptr()) && !PyTuple_Check(values.ptr());
   py::tuple objects = is_scalar ? py::tuple(py::make_tuple(values)) : py::tuple(hold(values));
   const auto first =

@@ -2,7 +2,7 @@
 
 #include <ATen/EmptyTensor.h>
 
-#include "core/read_only.h"
+#include "core/read_only/protection.h"
 #include "runtime/torch_python.h"
 
 namespace tde {

@@ -4,7 +4,7 @@
 #include <ATen/core/Tensor.h>
 #include <c10/core/GradMode.h>
 
-#include "core/array_view.h"
+#include "core/model/array_view.h"
 
 namespace tde {
 

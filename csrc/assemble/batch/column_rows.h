@@ -1,0 +1,71 @@
+// Ragged rows that are a column, read from its offsets with no Python object for a row.
+//
+// Each level of lists is an axis, and level 0 is the column's own rows. With no ragged axis this is
+// also how a column of numbers, or of lists of one length, becomes a tensor.
+#pragma once
+
+#include "assemble/batch/column_to_tensor.h"
+#include "assemble/batch/padding_writer.h"
+#include "assemble/batch/row_source.h"
+#include "assemble/columns/leaf_writer.h"
+
+namespace tde {
+
+class ColumnRows final : public RaggedRows {
+ public:
+  /// `nulls` and `locate` must outlive this.
+  ColumnRows(Column column, SharedOwner owner, ScalarType type, const FillValue& nulls,
+             Locator locate);
+
+  int64_t find_ndim(int64_t /*least*/) override { return std::ssize(axes_); }
+  void measure(Extents& extents) override;
+  [[nodiscard]] c10::Device home() const override { return c10::kCPU; }
+  at::Tensor pad(const Padding& padding, const Rendering& rendering,
+                 const Placement& placement) override;
+  at::Tensor pad_with_aten(const Padding& padding, const at::Tensor& mask,
+                           const Place& place) override;
+  ScalarType stage() override;
+  void mark(const Block& mask, bool pads_left) override;
+  at::Tensor join(IntArrayRef shape, const Place& place) override;
+  void write_offsets(int64_t* offsets) const override;
+
+  /// The result for rows that have no ragged axis, which is shared if it can be.
+  at::Tensor dense(const Place& place);
+
+ private:
+  struct Writing;
+
+  [[nodiscard]] int64_t last_level() const { return std::ssize(axes_) - 1; }
+  /// What is written for the items of a row at `level`: as many as are kept. A null row has none,
+  /// or nulls where it cannot be padded.
+  [[nodiscard]] Stretch as_written(Stretch items, int64_t level) const;
+  void measure_rows(Stretch rows, size_t chunk, int64_t level, int64_t first_index);
+  /// The same memory, with its axes in the order of the levels.
+  [[nodiscard]] Block by_level(const Block& block) const;
+  /// The one block that holds all of `part`, the column or its child, if it can be used as it lies.
+  [[nodiscard]] std::optional<ArrayView> view_of(const Column& part, int64_t level) const;
+  [[nodiscard]] ColumnValues values_to_write(bool normalises) const;
+  void write_rows(const Writing& writing, Stretch rows, int64_t level, std::byte* out,
+                  int64_t term) const;
+  /// As write_rows(), on several threads.
+  void share_rows(const Writing& writing, Stretch rows, int64_t level, std::byte* out) const;
+  void mark_rows(const Canvas& canvas, Stretch rows, size_t chunk, int64_t level,
+                 std::byte* out) const;
+
+  Column column_;  ///< With each axis of a fixed-shape tensor as a level of its own.
+  SharedOwner owner_;
+  ScalarType type_;
+  const FillValue& nulls_;
+  Locator locate_;
+  Dims axes_;  ///< The axis of each level. They differ only in a permuted fixed-shape tensor.
+  Extents* extents_ = nullptr;
+  Dims shape_;  ///< By level.
+  int64_t last_ragged_level_ = 0;
+  bool has_nulls_ = false;
+
+  // The state of measuring.
+  Dims index_;
+  const ColumnValues* suspect_values_ = nullptr;
+};
+
+}  // namespace tde

@@ -1,0 +1,261 @@
+// Measures the rows, and cuts them into pieces.
+#include "assemble/batch/python_rows.h"
+
+#include <c10/util/accumulate.h>
+
+#include "assemble/batch/column_to_tensor.h"
+#include "assemble/nested/shape_check.h"
+#include "core/convert/to_tensor.h"
+#include "runtime/modes.h"
+#include "runtime/native_stack.h"
+#include "runtime/torch_python.h"
+#include "sources/columnar.h"
+#include "sources/libraries.h"
+#include "sources/numpy.h"
+
+namespace tde {
+
+ObjectRows::ObjectRows(py::handle rows, std::optional<ScalarType> dtype, const FillValue& nulls,
+                       const TransformArguments& transform)
+    : rows_(hold(rows)), survey_(Rules::Exact, dtype, locate_) {
+  survey_.keeps_history = true;
+  survey_.root_is_item = true;
+  survey_.nulls = &nulls;
+  survey_.advice_if_ragged = "; rows may differ only along the axes in pad()'s dim";
+  transform.prepare(survey_.dtype);
+  const Traits traits = classify(rows);
+  if (traits.library->by_position != nullptr) {
+    read_with_nulls(rows, traits);  // Such a column of objects may mark a null row with NaN.
+  }
+  if (py::object items = items_of(rows, traits)) {
+    rows_ = std::move(items);
+  }
+}
+
+bool ObjectRows::read_with_nulls(py::handle object, const Traits& traits) {
+  static Imported with_nones("torch_dlpack_ext._aten", "with_nones");
+  Columnar read =
+      traits.kind == Kind::Other && !traits.is_table ? read_columnar(object, traits) : Columnar{};
+  py::object stand_in = read.rows ? read.rows : read.array;
+  if (read.column && read.column->column.leaf().has_numbers()) {
+    const HiddenFromModes hidden;
+    const Column& column = read.column->column;
+    const auto owner = std::make_shared<Owner>(std::move(read.column->owner));
+    const auto filled_with = [&](int value) {
+      return wrap_tensor(
+          assemble_column(column, owner, column.leaf().element.type, py::int_(value), locate_, {}));
+    };
+    const TorchFunctionState no_overrides(at::impl::ALL_DISABLED);
+    stand_in = with_nones.get()(filled_with(0), filled_with(1));
+  }
+  if (stand_in) {
+    survey_.readings.remember(object, {{std::nullopt, stand_in}});
+  }
+  return bool(stand_in);
+}
+
+Interpretation& ObjectRows::read(py::handle object, const Traits& traits) {
+  try {
+    return *survey_.readings.recall(object, traits).source;
+  } catch (const py::error_already_set& error) {
+    if (!error.matches(PyExc_ValueError) || !traits.agrees || !read_with_nulls(object, traits)) {
+      throw;
+    }
+  }
+  return *survey_.readings.recall(object, traits).source;
+}
+
+py::object ObjectRows::items_of(py::handle object, const Traits& traits) {
+  if (traits.kind == Kind::ListOrTuple) {
+    return hold(object);
+  }
+  if (traits.kind == Kind::Tensor && unpack_tensor(object).is_nested()) {
+    return steal_or_throw(PySequence_Tuple(object.attr("unbind")().ptr()));
+  }
+  if (ArrayView view; traits.kind == Kind::NdArray
+                          ? view_ndarray(object, view)
+                          : traits.kind != Kind::Other || object.is_none()) {
+    return {};
+  }
+  Interpretation& source = read(object, traits);
+  if (source.items.is(object)) {  // It may compute its items, so it is asked for them only once.
+    source.items = steal_or_throw(PySequence_Tuple(object.ptr()));
+  }
+  return source.items && classify(source.items).kind == Kind::ListOrTuple ? source.items
+                                                                          : py::object();
+}
+
+ObjectRows::Depth ObjectRows::depth_of(py::handle object, int64_t levels_above) {
+  if (levels_above > kMaxDims) {
+    refuse_depth(locate_({}));
+  }
+  require_stack();
+  const py::object items = items_of(object, classify(object));
+  if (!items) {
+    const DtypeSearch before = survey_.dtype;
+    const Dims shape = find_outline(survey_, object).shape;
+    survey_.dtype = before;
+    return {std::ssize(shape), !object.is_none() && shape != Dims{0}};
+  }
+  Depth deepest;
+  for (int64_t i = 0; i < PySequence_Fast_GET_SIZE(items.ptr()) && !deepest.is_known; ++i) {
+    index_.push_back(i);
+    const Depth each = depth_of(hold(PySequence_Fast_GET_ITEM(items.ptr(), i)), levels_above + 1);
+    index_.pop_back();
+    deepest = each.is_known ? each : Depth{std::max(deepest.axes, each.axes)};
+    check_signals();
+  }
+  return {deepest.axes + 1, deepest.is_known};
+}
+
+int64_t ObjectRows::find_ndim(int64_t least) {
+  const Depth depth = depth_of(rows_, 0);
+  if (depth.axes == 0) {
+    fail(PyExc_TypeError, "expected rows to be a sequence, an array or a list column, but found ",
+         type_name(rows_));
+  }
+  if (depth.axes > kMaxDims) {
+    refuse_depth(locate_({}));
+  }
+  return depth.is_known ? depth.axes : std::max(depth.axes, least);
+}
+
+void ObjectRows::measure(Extents& extents) {
+  extents_ = &extents;
+  measure_node(rows_, 0);
+  if (!survey_.dtype.has_met() && type_of_empty_array_) {
+    survey_.dtype.note(*type_of_empty_array_);
+  }
+  survey_.dtype.note_empty(Rules::Exact);
+}
+
+void ObjectRows::measure_node(py::handle object, int64_t axis) {
+  extents_->tick();
+  if (object.is_none()) {
+    if (!survey_.nulls->is_given()) {
+      refuse_null(locate_({}));
+    }
+    return add_node({}, 0);
+  }
+  const Traits traits = classify(object);
+  if (Block block; is_plain_ndarray(object, traits, block) && !block.empty()) {
+    survey_.dtype.note(block.element.type);
+    home_ = home_.value_or(c10::kCPU);
+    return add_array(object, traits, block.shape, axis);
+  }
+  const py::object items = items_of(object, traits);
+  if (!items) {
+    return measure_array(object, traits, axis);
+  }
+  const int64_t length = PySequence_Fast_GET_SIZE(items.ptr());
+  if (length == 0 && axis > 0) {
+    return add_node({}, 0);
+  }
+  const int64_t kept = extents_->note(axis, length, locate_);
+  if (axis == extents_->last_ragged()) {
+    // Its first item shows the other axes, and the walk checks all the rest.
+    const Outline outline = find_outline(survey_, items);
+    for (int64_t d = 1; d < std::min(std::ssize(outline.shape), extents_->ndim() - axis); ++d) {
+      extents_->note(axis + d, outline.shape[d], locate_);
+    }
+    home_ = home_ ? home_ : outline.device;
+    return add_node(
+        kept == length ? items : steal_or_throw(PySequence_GetSlice(items.ptr(), 0, kept)), kept);
+  }
+  require_stack();
+  extents_->note_split(axis);
+  add_node({}, kept);
+  if (axis == 0) {
+    pieces_.reserve(kept + 1);
+    lengths_.reserve(kept + 1);
+  }
+  index_.push_back(0);
+  for (int64_t i = 0; i < kept; ++i) {
+    index_.back() = i;
+    measure_node(hold(PySequence_Fast_GET_ITEM(items.ptr(), i)), axis + 1);
+    if (PySequence_Fast_GET_SIZE(items.ptr()) != length) {
+      index_.pop_back();
+      fail(PyExc_RuntimeError, "the list at ", locate_({}),
+           " changed size while it was being converted");
+    }
+  }
+  index_.pop_back();
+}
+
+void ObjectRows::measure_array(py::handle object, const Traits& traits, int64_t axis) {
+  const DtypeSearch before = survey_.dtype;
+  Outline outline = find_outline(survey_, object);
+  Dims& shape = outline.shape;
+  home_ = home_ ? home_ : outline.device;
+  if (axis > 0 && is_empty(shape)) {
+    type_of_empty_array_ = type_of_empty_array_.value_or(survey_.dtype.type());
+    survey_.dtype = before;
+    if (shape.size() == 1 && axis + 1 < extents_->ndim()) {
+      return add_node({}, 0);
+    }
+  }
+  add_array(object, traits, shape, axis);
+}
+
+void ObjectRows::add_array(py::handle object, const Traits& traits, Dims& shape, int64_t axis) {
+  if (std::ssize(shape) != extents_->ndim() - axis) {
+    fail(PyExc_ValueError, "expected an array or a sequence of ", extents_->ndim() - axis,
+         " axes at ", locate_({}), ", but found ",
+         shape.empty() ? c10::str("a single ", type_name(object)) : "shape " + tuple_text(shape));
+  }
+  bool is_cut = false;
+  for (int64_t d = 0; d < std::ssize(shape); ++d) {
+    const int64_t kept = extents_->note(axis + d, shape[d], locate_);
+    is_cut |= std::exchange(shape[d], kept) != kept;
+  }
+  add_node(is_cut ? crop(object, traits, shape) : hold(object), shape[0]);
+  for (int64_t d = 1; d < std::ssize(shape); ++d) {
+    if (extents_->is_ragged(axis + d)) {
+      lengths_.push_back(shape[d]);
+    }
+  }
+  // What was read of a small row would take more memory than its values do.
+  constexpr int64_t kFewestRemembered = 4096;
+  if (traits.kind == Kind::Other && !is_cut && c10::multiply_integers(shape) < kFewestRemembered) {
+    const std::optional<ArrayView>& view = survey_.readings.recall(object, traits).source->view;
+    if (view && is_free_to_read_again(traits, *view)) {
+      survey_.readings.forget(object);
+    }
+  }
+}
+
+py::object ObjectRows::crop(py::handle array, const Traits& traits, IntArrayRef shape) {
+  const py::tuple slices(shape.size());
+  for (size_t d = 0; d < shape.size(); ++d) {
+    slices[d] = py::slice(0, shape[d], 1);
+  }
+  if (traits.kind == Kind::Range || traits.kind == Kind::Bytes) {
+    return array[slices[0]];
+  }
+  if (traits.kind == Kind::Tensor && unpack_tensor(array).layout() != c10::kStrided) {
+    return array.attr("to_dense")()[slices];
+  }
+  if (traits.kind == Kind::NdArray || traits.kind == Kind::Tensor) {
+    return array[slices];
+  }
+  Interpretation source = std::move(*survey_.readings.recall(array, traits).source);
+  survey_.readings.forget(array);
+  if (!source.view) {
+    return source.items[slices];
+  }
+  const HiddenFromModes hidden;
+  ArrayView& view = *source.view;
+  at::Tensor tensor = !view.on_host()                    ? device_tensor(std::move(view))
+                      : layout_obstacle(view) == nullptr ? share(std::move(view))
+                                                         : to_tensor(std::move(view), {});
+  for (int64_t d = 0; d < std::ssize(shape); ++d) {
+    tensor = tensor.narrow(d, 0, shape[d]);
+  }
+  return wrap_tensor(std::move(tensor));
+}
+
+c10::Device ObjectRows::home() const {
+  return home_.value_or(default_tensor_device());
+}
+
+}  // namespace tde

@@ -1,0 +1,166 @@
+// Writes the pieces that measuring has found.
+#include <c10/util/accumulate.h>
+
+#include "assemble/batch/python_rows.h"
+#include "assemble/nested/walk.h"
+#include "runtime/torch_python.h"
+#include "sources/numpy.h"
+#include "sources/tensor.h"
+
+namespace tde {
+
+template <class Visitor>
+void ObjectRows::for_each_piece(const Canvas* canvas, Visitor visit) {
+  const Dims whole = extents_->shape();
+  Dims shape;
+  auto piece = pieces_.cbegin();
+  auto length = lengths_.cbegin();
+  const auto visit_node = [&](const auto& self, int64_t axis, std::byte* cell) -> void {
+    const py::handle object = *piece++;
+    const int64_t count = *length++;
+    if (object) {
+      shape.resize(whole.size() - axis);
+      shape[0] = count;
+      for (int64_t d = 1; d < std::ssize(shape); ++d) {
+        shape[d] = extents_->is_ragged(axis + d) ? *length++ : whole[axis + d];
+      }
+      return visit(object, axis, IntArrayRef(shape), cell);
+    }
+    cell = canvas != nullptr ? canvas->frame(cell, axis, count) : nullptr;
+    const int64_t stride = canvas != nullptr ? canvas->block().strides[axis] : 0;
+    index_.push_back(0);
+    for (int64_t i = 0; i < count; ++i) {
+      index_.back() = i;
+      self(self, axis + 1, cell + i * stride);
+    }
+    index_.pop_back();
+  };
+  visit_node(visit_node, 0, canvas != nullptr ? canvas->block().data : nullptr);
+}
+
+void ObjectRows::walk_piece(py::handle piece, IntArrayRef shape, RowWriter*& writer) {
+  constexpr uint64_t kPiecesBetweenSignals = 1024;
+  if (++pieces_walked_ % kPiecesBetweenSignals == 0) {
+    if (writer != nullptr) {
+      writer->flush();
+    }
+    check_signals();
+  }
+  if (is_empty(shape)) {
+    // It has no say in the dtype, but its items are checked, and the result joins its graph.
+    if (classify(piece).kind == Kind::ListOrTuple) {
+      const DtypeSearch before = std::exchange(survey_.dtype, DtypeSearch(std::nullopt));
+      infer_row(survey_, piece, shape);
+      survey_.dtype = before;
+    }
+    if (writer != nullptr && is_tensor(piece) && records_history(unpack_tensor(piece))) {
+      writer->aim(nullptr, {});
+      writer->defer(piece, {});
+    }
+    return;
+  }
+  if (writer == nullptr) {
+    infer_row(survey_, piece, shape);
+  } else if (Block block; is_plain_ndarray(piece, classify(piece), block) &&
+                          block.element.type == survey_.dtype.type() && shape.equals(block.shape)) {
+    writer->queue_array(piece, Kind::NdArray, block, {});
+  } else if (!write_row(survey_, piece, shape, *writer)) {
+    writer = nullptr;
+  }
+}
+
+void ObjectRows::infer() {
+  for_each_piece(nullptr, [&](py::handle piece, int64_t, IntArrayRef shape, std::byte*) {
+    RowWriter* none = nullptr;
+    walk_piece(piece, shape, none);
+  });
+}
+
+ScalarType ObjectRows::stage() {
+  return stage_without_rounding(survey_, [&] {
+    infer();
+    survey_.dtype.note_empty(Rules::Exact);
+  });
+}
+
+at::Tensor ObjectRows::pad(const Padding& padding, const Rendering& rendering,
+                           const Placement& placement) {
+  DtypeSearch& dtype = survey_.dtype;
+  const auto pass = [&](RowWriter* writer, const Block& result) {
+    if (writer == nullptr || (dtype.is_open() && !padding.value.fits(dtype.type()))) {
+      infer();  // A later row may yet widen the dtype.
+      std::ignore = padding.value.as(dtype.type(), locate_);
+      return false;
+    }
+    const Canvas canvas(rendering.as_data(result), padding.value.as(dtype.type(), locate_),
+                        padding.is_left, without_gil);
+    const IntArrayRef strides = canvas.block().strides;
+    for_each_piece(&canvas,
+                   [&](py::handle piece, int64_t axis, IntArrayRef shape, std::byte* cell) {
+                     if (writer != nullptr && !writer->deferred().empty()) {
+                       return;  // ATen will have to make the whole.
+                     }
+                     if (writer != nullptr) {
+                       std::byte* const start = canvas.frame(cell, axis, shape);
+                       writer->aim(is_empty(shape) ? nullptr : start, strides.slice(axis),
+                                   rendering.affine.part(index_));
+                     }
+                     walk_piece(piece, shape, writer);
+                   });
+    return writer != nullptr;
+  };
+  return fill_result(survey_, rendering.result_shape(extents_->shape()), placement,
+                     Layout::Scattered, bool(rendering.affine), pass);
+}
+
+void ObjectRows::mark(const Block& mask, bool pads_left) {
+  const Canvas canvas(mask, {}, pads_left, without_gil);
+  for_each_piece(&canvas, [&](py::handle, int64_t axis, IntArrayRef shape, std::byte* cell) {
+    Dims marked(shape);
+    for (int64_t d = 0; d < std::ssize(shape); ++d) {
+      marked[d] = extents_->is_in_mask(axis + d) ? shape[d] : 1;
+    }
+    mark_true(canvas.frame(cell, axis, marked), marked,
+              IntArrayRef(canvas.block().strides).slice(axis));
+  });
+}
+
+at::Tensor ObjectRows::pad_with_aten(const Padding& padding, const at::Tensor& mask,
+                                     const Place& place) {
+  static Imported scatter("torch_dlpack_ext._aten", "scatter");
+  int64_t count = 0;
+  for_each_piece(nullptr, [&](py::handle, int64_t, IntArrayRef shape, std::byte*) {
+    count += c10::multiply_integers(shape);
+  });
+  const at::Tensor values = join(count, place);
+  std::ignore = padding.value.as(values.scalar_type(), locate_);
+  return unpack_tensor(scatter.get()(wrap_tensor(values), wrap_tensor(mask),
+                                     tuple_of_ints(extents_->shape()), padding.value.number()));
+}
+
+at::Tensor ObjectRows::join(IntArrayRef shape, const Place& place) {
+  const auto pass = [&](RowWriter* writer, const Block& result) {
+    std::byte* next = result.data;
+    for_each_piece(nullptr, [&](py::handle piece, int64_t, IntArrayRef own, std::byte*) {
+      if (writer != nullptr && !is_empty(own)) {
+        const int64_t size = size_of(result.element.type);
+        writer->aim(next, row_major_strides(own, size));
+        next += c10::multiply_integers(own) * size;
+      }
+      walk_piece(piece, own, writer);
+    });
+    return writer != nullptr;
+  };
+  return fill_result(survey_, shape, place.from(home()), Layout::Joined, /*normalises=*/false,
+                     pass);
+}
+
+void ObjectRows::write_offsets(int64_t* offsets) const {
+  const bool is_one_array = bool(pieces_.front());
+  offsets[0] = 0;
+  for (int64_t row = 0; row < lengths_.front(); ++row) {
+    offsets[row + 1] = offsets[row] + lengths_[is_one_array ? 1 : 1 + row];
+  }
+}
+
+}  // namespace tde

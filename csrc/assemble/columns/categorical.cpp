@@ -1,0 +1,279 @@
+#include "assemble/columns/categorical.h"
+
+#include <c10/util/accumulate.h>
+
+#include "assemble/columns/category_cache.h"
+#include "assemble/columns/to_list.h"
+#include "assemble/nested/fill_value.h"
+#include "assemble/tree/container.h"
+
+namespace tde {
+namespace {
+
+std::string brief_repr(py::handle value) {
+  static Imported shortened("reprlib", "repr");
+  const bool is_short = PyUnicode_Check(value.ptr()) && PyUnicode_GET_LENGTH(value.ptr()) <= 200;
+  return is_short ? std::string(py::repr(value)) : shortened.get()(value).cast<std::string>();
+}
+
+/// Sets each extent of `shape` that is still negative from the first list that shows it. Returns
+/// whether all are known from `axis` on.
+bool find_widths(const Cells& cells, Dims& shape, size_t axis) {
+  if (!cells.column.has_lists()) {
+    return true;
+  }
+  for (int64_t row = cells.first; row < cells.end(); ++row) {
+    if (cells.is_null(row)) {
+      continue;
+    }
+    const Cells inside = cells.inside(row);
+    if (cells.are_lists() && shape[axis] < 0) {
+      shape[axis] = inside.count;
+    }
+    if (find_widths(inside, shape, axis + (cells.are_lists() ? 1 : 0))) {
+      return true;
+    }
+  }
+  return false;
+}
+
+Dims shape_of_positions(const Column& column, const Fields& fields) {
+  Dims shape{column.rows()};
+  for (const Column* level = &column; level->has_lists(); level = &level->children.front()) {
+    if (level->cell) {
+      fail(PyExc_TypeError, "expected values or lists of them for the categories of ",
+           fields.where(), ", but found a column of tensors");
+    }
+    if (level->is_list() || level->form == Column::Form::ListView) {
+      shape.push_back(level->width);
+    }
+  }
+  for (size_t chunk = 0; chunk < column.chunks.size(); ++chunk) {
+    if (find_widths({column, chunk, 0, column.chunks[chunk].length}, shape, 1)) {
+      break;
+    }
+  }
+  for (int64_t& extent : shape) {
+    extent = std::max<int64_t>(extent, 0);
+  }
+  return shape;
+}
+
+class CategoryWriter {
+ public:
+  CategoryWriter(py::handle categories, py::handle nulls, const Fields& fields)
+      : nulls_(nulls), fields_(fields) {
+    int64_t position = 0;
+    if (PyAnySet_Check(categories.ptr()) || is_mapping(categories) || is_text(categories)) {
+      fail(PyExc_TypeError, "expected the categories of ", fields.where(),
+           " to be a list of values, in order, but found ", type_name(categories));
+    }
+    const py::object listed = py::hasattr(categories, "to_pylist") ? categories.attr("to_pylist")()
+                              : py::hasattr(categories, "tolist")  ? categories.attr("tolist")()
+                                                                   : hold(categories);
+    for (const py::handle value : listed) {
+      if (listed_position(value)) {
+        fail(PyExc_ValueError, "expected distinct categories for ", fields.where(), ", but found ",
+             brief_repr(value), " twice");
+      }
+      positions_[value] = position++;
+    }
+  }
+
+  void write_all(const Column& column, const at::Tensor& result) {
+    shape_ = result.sizes();
+    auto* out = static_cast<int64_t*>(result.mutable_data_ptr());
+    for (size_t chunk = 0; chunk < column.chunks.size(); ++chunk) {
+      const int64_t rows = column.chunks[chunk].length;
+      for (int64_t first = 0; first < rows; first += kRowsBetweenSignals) {
+        out = write({column, chunk, first, std::min(rows - first, kRowsBetweenSignals)}, out);
+        check_signals();
+      }
+    }
+  }
+
+ private:
+  /// Writes the rows at `out`, and returns where they end. They start at the place in `index_`,
+  /// which is moved past them.
+  int64_t* write(const Cells& cells, int64_t* out) {
+    const Column& column = cells.column;
+    if (cells.count == 0) {
+      return out;
+    }
+    if (cells.repay_a_table()) {
+      return visit_word(column.stride,
+                        [&]<class Code>(Code) { return write_codes<Code>(cells, out); });
+    }
+    if (column.form == Column::Form::Strings) {
+      return column.stride == 4 ? write_strings<int32_t>(cells, out)
+                                : write_strings<int64_t>(cells, out);
+    }
+    if (column.form == Column::Form::StringViews) {
+      return write_views(cells, out);
+    }
+    if (column.form == Column::Form::FixedBytes ||
+        (column.form == Column::Form::Numbers && column.element.encoding != Encoding::Bits)) {
+      return write_by_bytes(cells, out, [&](int64_t row) {
+        return PositionCache::key_of(cells.bytes(row), (cells.end() - row) * column.stride);
+      });
+    }
+    for (int64_t row = cells.first; row < cells.end(); ++row, ++index_.back()) {
+      out = write_row(cells, row, out);
+    }
+    return out;
+  }
+
+  int64_t* write_row(const Cells& cells, int64_t row, int64_t* out) {
+    if (cells.is_null(row)) {
+      return std::fill_n(out, c10::multiply_integers(shape_.slice(index_.size())), null_position());
+    }
+    if (cells.column.children.empty()) {
+      *out = position_of(cells.object(row, [&] { return where(); }));
+      return out + 1;
+    }
+    const Cells inside = cells.inside(row);
+    if (!cells.are_lists()) {
+      out = write(inside, out);
+      --index_.back();
+      return out;
+    }
+    if (const int64_t width = shape_[index_.size()]; inside.count != width) {
+      fail(PyExc_ValueError, "expected lists of equal length ", width, ", but found ", inside.count,
+           " values at ", where(),
+           "; give the key a function that encodes the values and calls pad() or pack()");
+    }
+    index_.push_back(0);
+    out = write(inside, out);
+    index_.pop_back();
+    return out;
+  }
+
+  /// Asks `known(row)` for each row's position, and `learn(row)` for those that it gives as
+  /// negative. Null rows are filled.
+  template <class Known, class Learn>
+  int64_t* write_leaves(const Cells& cells, int64_t* out, Known known, Learn learn) {
+    const Chunk chunk = cells.chunk();
+    const int64_t start = index_.back() - cells.first;
+    for (int64_t row = cells.first, end = cells.end(); row < end; ++row) {
+      const bool is_null = chunk.lacks(row);
+      int64_t position = is_null ? -1 : known(row);
+      if (position < 0) {
+        index_.back() = start + row;
+        position = is_null ? null_position() : learn(row);
+      }
+      *out++ = position;
+    }
+    index_.back() = start + cells.end();
+    return out;
+  }
+
+  template <class Code>
+  int64_t* write_codes(const Cells& cells, int64_t* out) {
+    std::vector<int64_t> entries(cells.column.children.front().chunks[cells.index].length, -1);
+    const auto entry = [table = entries.data(),
+                        codes = cells.chunk().data](int64_t row) -> int64_t& {
+      return table[load<Code>(codes + row * sizeof(Code))];
+    };
+    return write_leaves(cells, out, entry, [&](int64_t row) {
+      write_row(cells, row, &entry(row));
+      return entry(row);
+    });
+  }
+
+  template <class KeyOf>
+  int64_t* write_by_bytes(const Cells& cells, int64_t* out, KeyOf key_of) {
+    return write_leaves(
+        cells, out, [&](int64_t row) { return cache_.find(key_of(row)); },
+        [&](int64_t row) { return learn_bytes(cells, row); });
+  }
+
+  [[gnu::noinline]] int64_t learn_bytes(const Cells& cells, int64_t row) {
+    const int64_t position = position_of(cells.object(row, [&] { return where(); }));
+    cache_.add(PositionCache::key_of(cells.bytes(row)), position);
+    return position;
+  }
+
+  template <class Offset>
+  int64_t* write_strings(const Cells& cells, int64_t* out) {
+    const std::byte* offsets = cells.chunk().data;
+    const auto* heap = reinterpret_cast<const char*>(cells.column.heaps[cells.index].front());
+    const auto last = load<Offset>(offsets + cells.chunk().length * sizeof(Offset));
+    return write_by_bytes(cells, out, [=](int64_t row) {
+      const auto start = load<Offset>(offsets + row * sizeof(Offset));
+      const auto end = load<Offset>(offsets + (row + 1) * sizeof(Offset));
+      return PositionCache::key_of({heap + start, static_cast<size_t>(end - start)}, last - start);
+    });
+  }
+
+  int64_t* write_views(const Cells& cells, int64_t* out) {
+    const Chunk chunk = cells.chunk();
+    return write_by_bytes(cells, out, [&cells, chunk](int64_t row) {
+      const auto* view = reinterpret_cast<const char*>(chunk.data) + row * sizeof(StringView);
+      const auto size = load<int32_t>(view);
+      return size > StringView::kLongestInline
+                 ? PositionCache::key_of(cells.bytes(row))
+                 : PositionCache::key_of({view + sizeof(size), static_cast<size_t>(size)},
+                                         (chunk.length - row) * sizeof(StringView) - sizeof(size));
+    });
+  }
+
+  /// A value that cannot be hashed is not listed.
+  std::optional<int64_t> listed_position(py::handle value) const {
+    if (PyObject* found = PyDict_GetItemWithError(positions_.ptr(), value.ptr())) {
+      return PyLong_AsLongLong(found);
+    }
+    if (PyErr_Occurred() != nullptr && PyErr_ExceptionMatches(PyExc_TypeError) == 0) {
+      throw py::error_already_set();
+    }
+    PyErr_Clear();
+    return std::nullopt;
+  }
+
+  int64_t position_of(py::handle value) const {
+    const std::optional<int64_t> position = listed_position(value);
+    if (!position) {
+      fail(PyExc_ValueError, "expected one of the ", positions_.size(), " listed categories at ",
+           where(), ", but found ", brief_repr(value));
+    }
+    return *position;
+  }
+
+  /// The fill is checked only once a null needs it, as it may be meant for other columns.
+  int64_t null_position() { return fill_ ? *fill_ : *(fill_ = read_fill()); }
+
+  [[gnu::noinline]] int64_t read_fill() const {
+    if (is_text(nulls_)) {
+      return position_of(nulls_);
+    }
+    const FillValue fill(nulls_, "nulls");
+    if (!fill.is_given()) {
+      refuse_null(where());
+    }
+    return load<int64_t>(fill.as(ScalarType::Long, [&](IntArrayRef) { return where(); }).data());
+  }
+
+  [[nodiscard]] std::string where() const { return fields_.where(index_); }
+
+  static constexpr int64_t kRowsBetweenSignals = 1 << 20;
+
+  py::handle nulls_;
+  const Fields& fields_;
+  py::dict positions_;
+  PositionCache cache_;
+  std::optional<int64_t> fill_;
+  IntArrayRef shape_;
+  Dims index_{0};
+};
+
+}  // namespace
+
+at::Tensor assemble_categories(const Column& column, py::handle categories, py::handle nulls,
+                               const Fields& fields) {
+  CategoryWriter writer(categories, nulls, fields);
+  const Placement placement = fields.place().from(c10::kCPU);
+  at::Tensor result = placement.allocate(shape_of_positions(column, fields), ScalarType::Long);
+  writer.write_all(column, result);
+  return placement.deliver(std::move(result));
+}
+
+}  // namespace tde

@@ -1,0 +1,42 @@
+#include "assemble/nested/dense.h"
+
+#include "assemble/nested/fill.h"
+#include "assemble/nested/walk.h"
+
+namespace tde {
+
+Dims Rendering::result_shape(IntArrayRef data_shape) const {
+  Dims shape(data_shape);
+  for (size_t d = 0; d < order.size(); ++d) {
+    shape[d] = data_shape[order[d]];
+  }
+  return shape;
+}
+
+Block Rendering::as_data(Block result) const {
+  if (order.empty()) {
+    return result;
+  }
+  Block block = result;
+  for (size_t d = 0; d < order.size(); ++d) {
+    block.shape[order[d]] = result.shape[d];
+    block.strides[order[d]] = result.strides[d];
+  }
+  return block;
+}
+
+at::Tensor assemble_dense(Survey& survey, py::handle data, IntArrayRef shape,
+                          const Placement& placement, const Rendering& rendering) {
+  const Layout layout = rendering.is_plain() ? Layout::Dense : Layout::Scattered;
+  return fill_result(survey, rendering.result_shape(shape), placement, layout,
+                     bool(rendering.affine), [&](RowWriter* writer, const Block& result) {
+                       if (writer == nullptr) {
+                         infer_row(survey, data, shape);
+                         return false;
+                       }
+                       writer->aim(rendering.as_data(result), rendering.affine);
+                       return write_row(survey, data, shape, *writer);
+                     });
+}
+
+}  // namespace tde

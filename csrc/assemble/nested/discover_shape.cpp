@@ -1,0 +1,159 @@
+#include "assemble/nested/discover_shape.h"
+
+#include "assemble/nested/shape_check.h"
+#include "runtime/torch_python.h"
+#include "sources/libraries.h"
+#include "sources/numpy.h"
+#include "sources/tensor.h"
+
+namespace tde {
+namespace {
+
+class Descent {
+ public:
+  Descent(Survey& survey, py::handle root, Outline& outline)
+      : survey_(survey), root_(root), outline_(outline) {}
+
+  void run() {
+    py::object item = hold(root_);
+    // An object array of no dimensions adds no level, and can still hold itself.
+    for (int64_t steps = 0; item; ++steps) {
+      item = step(item);
+      if (std::ssize(outline_.shape) > kMaxDims || steps > 3 * kMaxDims) {
+        refuse_depth(survey_.locate({}));
+      }
+    }
+  }
+
+ private:
+  /// Adds what `item` says of the shape. Returns the next item down, or null at a leaf.
+  py::object step(py::handle item) {
+    const Traits traits = classify(item);
+    DtypeSearch& dtype = survey_.dtype;
+    switch (traits.kind) {
+      case Kind::ListOrTuple:
+      case Kind::Range:
+        return enter(item);
+      case Kind::Bytes:
+        if (survey_.rules == Rules::Exact) {
+          break;
+        }
+        if (dtype.is_given()) {
+          return enter(item);
+        }
+        refuse_string(item, where(), PyExc_TypeError);
+      case Kind::String:
+        // torch takes a string in a list for a sequence of strings, and runs out of dimensions.
+        refuse_string(item, where(),
+                      outline_.shape.empty() || survey_.rules == Rules::Exact ||
+                              classify(root_).kind == Kind::NdArray
+                          ? PyExc_TypeError
+                          : PyExc_ValueError);
+      case Kind::Bool:
+      case Kind::Int:
+      case Kind::Float:
+      case Kind::Complex:
+        dtype.note(traits.kind);
+        return {};
+      case Kind::NumPyScalar:
+        if (dtype.is_given() && traits.is_sequence) {  // A record, which is a row of its fields.
+          return enter(item);
+        }
+        if (traits.scalar_type != ScalarType::Undefined) {
+          dtype.note(traits.scalar_type);
+        }
+        return {};
+      case Kind::Symbolic:
+        throw SymbolicValue();
+      case Kind::Tensor: {
+        const at::Tensor& tensor = unpack_tensor(item);
+        return end_with_array(shape_as_item(shape_of(tensor), traits.kind, survey_.rules),
+                              value_type(tensor), tensor.device());
+      }
+      case Kind::NdArray:
+        if (ArrayView view;
+            (traits.library->has_mask ||
+             is_taken_whole(traits, survey_.rules, survey_.root_is_item || !item.is(root_))) &&
+            view_ndarray(item, view)) {
+          return end_with_array(shape_as_item(view.shape, traits.kind, survey_.rules),
+                                view.element.type, c10::kCPU);
+        }
+        break;
+      case Kind::Storage:
+      case Kind::Other:
+        break;
+    }
+    const Interpretation& source = *survey_.readings.recall(item, traits).source;
+    if (source.view) {
+      return end_with_array(shape_as_item(source.view->shape, traits.kind, survey_.rules),
+                            source.type(), device_of(*source.view));
+    }
+    // With no items, it is a number of some other class, or an error for the walk to raise.
+    return source.items.is(item) ? enter(item) : source.items;
+  }
+
+  py::object enter(py::handle sequence) {
+    const bool is_builtin = PyList_CheckExact(sequence.ptr()) || PyTuple_CheckExact(sequence.ptr());
+    const Py_ssize_t length =
+        is_builtin ? PySequence_Fast_GET_SIZE(sequence.ptr()) : PySequence_Size(sequence.ptr());
+    if (length < 0) {
+      throw py::error_already_set();
+    }
+    py::object first;
+    if (length == 0) {
+      survey_.dtype.note_empty(survey_.rules);
+    } else {
+      first = is_builtin ? first_with_a_say(sequence) : first_item(sequence);
+    }
+    outline_.shape.push_back(length);
+    return first;
+  }
+
+  /// Where None is a null, it may stand for a whole sequence, and so shows nothing of the shape.
+  py::object first_with_a_say(py::handle list) const {
+    PyObject* const* item = PySequence_Fast_ITEMS(list.ptr());
+    PyObject* const* last = item + PySequence_Fast_GET_SIZE(list.ptr()) - 1;
+    while (*item == Py_None && item != last && survey_.nulls != nullptr) {
+      ++item;
+    }
+    return hold(*item);
+  }
+
+  py::object first_item(py::handle sequence) {
+    if (PyObject* item = PySequence_GetItem(sequence.ptr(), 0)) {
+      return steal_or_throw(item);
+    }
+    py::error_already_set error;
+    if (!is_recoverable(error)) {
+      throw py::error_already_set(error);
+    }
+    raise_message(PyExc_ValueError,
+                  c10::str("could not determine the shape of the ", type_name(sequence), " at ",
+                           where(), ": it has no item 0"),
+                  &error);
+  }
+
+  py::object end_with_array(IntArrayRef shape, ScalarType type, c10::Device device) {
+    outline_.shape.append(shape.begin(), shape.end());
+    outline_.device = device;
+    survey_.starts_on_device |= !device.is_cpu();
+    survey_.dtype.note(type);
+    return {};
+  }
+
+  [[nodiscard]] std::string where() const { return survey_.locate(Dims(outline_.shape.size())); }
+
+  Survey& survey_;
+  py::handle root_;
+  Outline& outline_;
+};
+
+}  // namespace
+
+Outline find_outline(Survey& survey, py::handle data) {
+  Outline outline;
+  Descent(survey, data, outline).run();
+  return outline;
+}
+
+}  // namespace tde

@@ -1,0 +1,17 @@
+// Finds the shape of nested data by following item 0 down, as torch does. Nothing else is looked
+// at, so a walk must still check the other items against it.
+#pragma once
+
+#include "assemble/nested/walk_context.h"
+
+namespace tde {
+
+struct Outline {
+  Dims shape;
+  std::optional<c10::Device> device;  ///< Of the first array, if the first leaf is one.
+};
+
+/// Also gives `survey` the dtype of the first leaf, as a first guess at that of the whole.
+Outline find_outline(Survey& survey, py::handle data);
+
+}  // namespace tde

@@ -1,0 +1,37 @@
+// A number that the caller supplies for padding or for nulls. It has no say in the result's dtype,
+// and must fit it.
+#pragma once
+
+#include <array>
+
+#include "core/model/value_range.h"
+
+namespace tde {
+
+/// One element of any dtype, at the start of these bytes.
+using ElementBytes = std::array<std::byte, sizeof(c10::complex<double>)>;
+
+class FillValue {
+ public:
+  /// `given` is any kind of single number, or None. `name` is that of the argument.
+  FillValue(py::handle given, const char* name);
+
+  [[nodiscard]] bool is_given() const { return !number_.is_none(); }
+  /// An exact Python bool, int, float or complex.
+  [[nodiscard]] py::handle number() const { return number_; }
+
+  /// Raises OverflowError if the value is out of the type's range, and ValueError if an integer
+  /// type would round it. `locate({})` names the data that it is for.
+  [[nodiscard]] ElementBytes as(ScalarType type, Locator locate) const;
+  [[nodiscard]] bool fits(ScalarType type) const;
+
+ private:
+  py::object number_;
+  const char* name_;
+  mutable ScalarType known_to_fit_ = ScalarType::Undefined;
+};
+
+/// Raises the ValueError for a null that has no fill value.
+[[noreturn]] void refuse_null(const std::string& where);
+
+}  // namespace tde

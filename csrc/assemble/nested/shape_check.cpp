@@ -1,0 +1,123 @@
+#include "assemble/nested/shape_check.h"
+
+#include <unordered_map>
+
+namespace tde {
+namespace {
+
+/// Whether lists lead more than `levels` deep from `object`, as they do around any cycle.
+/// `cleared` holds the lists already found to end within some number of levels.
+bool runs_deeper(PyObject* object, int64_t levels,
+                 std::unordered_map<PyObject*, int64_t>& cleared) {
+  if (!PyList_Check(object) && !PyTuple_Check(object)) {
+    return false;
+  }
+  if (const auto seen = cleared.find(object); seen != cleared.end() && seen->second <= levels) {
+    return false;
+  }
+  if (levels == 0) {
+    return true;
+  }
+  for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(object); ++i) {
+    if (runs_deeper(PySequence_Fast_GET_ITEM(object, i), levels - 1, cleared)) {
+      return true;
+    }
+  }
+  cleared[object] = levels;
+  return false;
+}
+
+}  // namespace
+
+Dims shape_as_item(IntArrayRef shape, Kind kind, Rules rules) {
+  if (rules == Rules::Items && kind == Kind::Tensor &&
+      std::ranges::all_of(shape, [](int64_t extent) { return extent == 1; })) {
+    return {};
+  }
+  if (rules == Rules::Items && kind == Kind::NdArray && is_empty(shape)) {
+    return {shape.begin(), std::ranges::find(shape, 0) + 1};
+  }
+  return Dims(shape);
+}
+
+void refuse_depth(const std::string& where) {
+  fail(PyExc_ValueError, "too many dimensions: expected at most ", kMaxDims,
+       " levels of nesting, but ", where, " is deeper, or has a cycle");
+}
+
+void refuse_string(py::handle object, const std::string& where, PyObject* error) {
+  fail(error, error == PyExc_TypeError ? "invalid data type '" : "too many dimensions '",
+       type_name(object), "': expected numbers at ", where, ", but found '", type_name(object),
+       "'; ",
+       PyBytes_Check(object.ptr())
+           ? "asarray() reads raw bytes"
+           : "encode the strings as numbers first, as as_tensors() does with categories=");
+}
+
+std::string Position::where(size_t depth, IntArrayRef inner) const {
+  Dims whole(index(depth));
+  whole.append(inner.begin(), inner.end());
+  return locate_(whole);
+}
+
+void Position::mismatch(size_t depth, PyObject* error, const std::string& found) const {
+  const IntArrayRef rest = expected(depth);
+  std::string wanted = rest.empty() ? "a number" : "shape " + tuple_text(rest);
+  if (!rest.empty() && rules_ == Rules::Items) {
+    wanted = c10::str("sequence of length ", rest[0], " at dim ", depth,
+                      rest.size() > 1 ? " (" + wanted + ")" : "");
+  }
+  const bool is_ragged = error == PyExc_ValueError && !rest.empty();
+  if (rules_ != Rules::Items) {
+    error = rules_ == Rules::Exact ? PyExc_ValueError : PyExc_RuntimeError;
+  }
+  fail(error, "expected ", wanted, " at ", where(depth), ", but found ", found,
+       rules_ == Rules::Stack ? kUnequalSamples : "", is_ragged ? advice_if_ragged_ : "");
+}
+
+void Position::refuse_sequence(py::handle object, int64_t length, size_t depth) const {
+  std::unordered_map<PyObject*, int64_t> cleared;
+  if (runs_deeper(object.ptr(), kMaxDims - static_cast<int64_t>(depth), cleared)) {
+    refuse_depth(where(depth));
+  }
+  mismatch(depth, depth == shape_.size() ? PyExc_TypeError : PyExc_ValueError,
+           c10::str("a ", type_name(object), " of length ", length));
+}
+
+void Position::refuse_count(py::handle object, int64_t count, bool has_more, size_t depth) const {
+  mismatch(depth, PyExc_ValueError,
+           c10::str("a ", type_name(object), " that yields ", has_more ? "more than " : "", count,
+                    " items"));
+}
+
+void Position::require_scalar(py::handle object, size_t depth) const {
+  if (depth != shape_.size()) {
+    mismatch(depth, PyExc_TypeError,
+             c10::str("a single ", type_name(object), ", which is not a sequence"));
+  }
+}
+
+void Position::require_array(Dims& shape, Kind kind, size_t depth,
+                             bool takes_tensor_as_number) const {
+  const IntArrayRef rest = expected(depth);
+  if (std::equal(shape.begin(), shape.end(), rest.begin(), rest.end(), std::equal_to<>())) {
+    return;
+  }
+  const Dims given = shape;
+  if (kind == Kind::Tensor && takes_tensor_as_number) {
+    while (shape.size() > rest.size() && shape.back() == 1) {  // One element is a scalar.
+      shape.pop_back();
+    }
+  } else {
+    shape = shape_as_item(given, kind, rules_);
+  }
+  if (!rest.equals(shape)) {
+    const auto [ours, theirs] = std::ranges::mismatch(rest, shape);
+    const bool wrong_length = ours != rest.end() && (theirs != shape.end());
+    const bool too_many = kind == Kind::Tensor && shape.size() > rest.size();
+    mismatch(depth, wrong_length || too_many ? PyExc_ValueError : PyExc_TypeError,
+             "an array of shape " + tuple_text(given));
+  }
+}
+
+}  // namespace tde

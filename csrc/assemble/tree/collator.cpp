@@ -1,0 +1,140 @@
+#include "assemble/tree/collator.h"
+
+#include "assemble/tree/as_tensors.h"
+#include "assemble/tree/container.h"
+#include "assemble/tree/leaf_kind.h"
+#include "core/memory/segment_pool.h"
+
+namespace tde {
+namespace {
+
+/// Whether a list has items of different natures, as [image, label] has, or arrays of different
+/// dtypes or ranks, so that it is not meant as a row.
+bool is_record(py::handle list) {
+  constexpr Py_ssize_t kMostFields = 32;
+  if (!PyList_CheckExact(list.ptr()) || PyList_GET_SIZE(list.ptr()) > kMostFields) {
+    return false;
+  }
+  bool has_number = false;
+  bool has_array = false;
+  bool has_other = false;
+  py::object nature;
+  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(list.ptr()); ++i) {
+    const py::object item = hold(PyList_GET_ITEM(list.ptr(), i));
+    const Traits traits = classify(item);
+    if (item.is_none()) {
+      continue;
+    }
+    if (!is_array_or_number(item, traits)) {
+      has_other = true;
+    } else if ((traits.kind >= Kind::Bool && traits.kind <= Kind::NumPyScalar) ||
+               py::int_(0).equal(py::getattr(item, "ndim", py::none()))) {
+      has_number = true;
+    } else {
+      has_array = true;
+      py::object own = py::make_tuple(py::getattr(item, "dtype", py::none()),
+                                      py::getattr(item, "ndim", py::none()));
+      if (nature && !nature.equal(own)) {
+        return true;
+      }
+      nature = std::move(own);
+    }
+  }
+  return int{has_number} + int{has_array} + int{has_other} > 1;
+}
+
+[[noreturn]] void refuse_unlike(const Branch& model, py::handle first, py::handle sample,
+                                const std::string& where) {
+  const std::optional<Branch> found = Branch::of(sample, classify(sample));
+  const auto describe = [](const Branch& branch) {
+    py::list keys;
+    for (int64_t i = 0; i < branch.size(); ++i) {
+      keys.append(branch.key(i));
+    }
+    return branch.has_keys() ? " with the keys " + std::string(py::repr(keys))
+                             : c10::str(" of ", branch.size(), " items");
+  };
+  fail(PyExc_ValueError, "expected ", type_name(first), describe(model), " at ", where,
+       ", as in the other samples, but found ",
+       sample.is_none() ? "None" : c10::str(type_name(sample), found ? describe(*found) : ""),
+       "; a function in fields takes samples that differ");
+}
+
+/// `samples` is a list of what each sample has at the key that `fields` has reached.
+py::object convert_samples(py::handle samples, Fields& fields) {
+  PyObject* const* items = PySequence_Fast_ITEMS(samples.ptr());
+  PyObject* const* end = items + PySequence_Fast_GET_SIZE(samples.ptr());
+  PyObject* const* present =
+      std::find_if(items, end, [](PyObject* item) { return item != Py_None; });
+  const py::object first = present == end ? py::none() : hold(*present);
+  const Traits traits = classify(first);
+  const bool is_converted_whole = fields.function() ||
+                                  (traits.kind == Kind::ListOrTuple && fields.categories()) ||
+                                  (PyList_Check(first.ptr()) && !fields.names_key_inside() &&
+                                   !is_record(first) && content_of(samples) != Content::Containers);
+  const std::optional<Branch> model = is_converted_whole ? std::nullopt : Branch::of(first, traits);
+  if (!model) {
+    return convert_tree(samples, fields);
+  }
+
+  const py::tuple all(hold(samples));
+  std::vector<Branch> branches;
+  for (int64_t i = 0; i < std::ssize(all); ++i) {
+    const py::handle sample = PyTuple_GET_ITEM(all.ptr(), i);
+    if (model->has_keys() && PyDict_CheckExact(sample.ptr()) &&
+        PyDict_GET_SIZE(sample.ptr()) == model->size()) {
+      continue;
+    }
+    std::optional<Branch> branch = Branch::of(sample, classify(sample));
+    if (!branch || !branch->is_like(*model)) {
+      refuse_unlike(*model, first, sample, fields.where(i));
+    }
+    branches.push_back(std::move(*branch));
+  }
+  std::vector<py::list> columns;
+  for (int64_t field = 0; field < model->size(); ++field) {
+    if (model->has_keys()) {
+      columns.push_back(
+          column_of_key(all, model->key(field), [&](int64_t i) { return fields.where(i); }));
+    } else {
+      py::list& column = columns.emplace_back();
+      std::ranges::for_each(branches,
+                            [&](const Branch& each) { column.append(each.child(field)); });
+    }
+  }
+  return model->build(fields.path(),
+                      [&](int64_t field) { return convert_samples(columns[field], fields); });
+}
+
+py::object convert_batch(py::handle batch, Fields& fields) {
+  const Traits traits = classify(batch);
+  const bool is_columns = traits.kind != Kind::ListOrTuple && !PyList_Check(batch.ptr()) &&
+                          (traits.is_table || is_array_or_number(batch, traits) ||
+                           !traits.is_sequence || Branch::of(batch, traits));
+  if (is_columns) {
+    return convert_tree(batch, fields);
+  }
+  const py::object samples = steal_or_throw(PySequence_List(batch.ptr()));
+  if (PyList_GET_SIZE(samples.ptr()) == 0) {
+    fail(PyExc_ValueError, "expected at least one sample in the batch");
+  }
+  return convert_samples(samples, fields);
+}
+
+}  // namespace
+
+py::object collate_batch(py::handle batch, const TreeArguments& arguments, bool is_for_parent) {
+  using Memory = Placement::Memory;
+  const BatchMemory memory(!is_for_parent          ? arguments.place.memory()
+                           : can_send_references() ? Memory::Segment
+                                                   : Memory::Shared);
+  Fields fields(arguments, "batch");
+  py::object result = convert_batch(batch, fields);
+  fields.require_all_met();
+  if (is_for_parent) {
+    age_segments();
+  }
+  return result;
+}
+
+}  // namespace tde

@@ -1,0 +1,13 @@
+// What a Collator does with one batch: it turns samples into columns, and converts those as
+// as_tensors() does.
+#pragma once
+
+#include "assemble/tree/field_options.h"
+
+namespace tde {
+
+/// A batch that `is_for_parent` is written to memory that a DataLoader worker's parent maps too.
+/// Knows nothing of torch-function modes: a default device must already be in `arguments`.
+py::object collate_batch(py::handle batch, const TreeArguments& arguments, bool is_for_parent);
+
+}  // namespace tde

@@ -1,0 +1,212 @@
+#include "assemble/tree/container.h"
+
+#include "sources/libraries.h"
+
+namespace tde {
+namespace {
+
+constinit Imported shallow_copy("copy", "copy");
+
+/// What `rebuild` makes, or else `plain` if the class will not be made in that way.
+py::object rebuilt_or(py::object plain, c10::function_ref<py::object()> rebuild) {
+  try {
+    return rebuild();
+  } catch (const py::error_already_set& error) {
+    if (!error.matches(PyExc_TypeError)) {
+      throw;
+    }
+    return plain;
+  }
+}
+
+bool type_has(py::handle object, PyObject* name) {
+  return _PyType_Lookup(Py_TYPE(object.ptr()), name) != nullptr;
+}
+
+py::object tuple_of(py::handle iterable) {
+  return steal_or_throw(PySequence_Tuple(iterable.ptr()));
+}
+
+}  // namespace
+
+bool is_mapping(py::handle object) {
+  static Imported mapping("collections.abc", "Mapping");
+  static PyObject* const keys = intern("keys");
+  return PyDict_Check(object.ptr()) ||
+         (type_has(object, keys) && py::isinstance(object, mapping.get()));
+}
+
+py::object rebuild_mapping(py::handle model, py::dict items, bool by_update) {
+  static Imported mutable_mapping("collections.abc", "MutableMapping");
+  if (PyDict_CheckExact(model.ptr())) {
+    return items;
+  }
+  return rebuilt_or(items, [&] {
+    // A plain copy of a class that wraps a dict would share that dict with the model.
+    const bool can_be_copied =
+        by_update || PyDict_Check(model.ptr()) || py::hasattr(model, "__copy__");
+    if (!can_be_copied || !py::isinstance(model, mutable_mapping.get())) {
+      return py::type::of(model)(items);
+    }
+    py::object clone = shallow_copy.get()(model);
+    if (by_update) {
+      clone.attr("update")(items);
+    } else {
+      for (const auto [key, value] : items) {
+        clone[key] = value;
+      }
+    }
+    return clone;
+  });
+}
+
+py::object rebuild_sequence(py::handle model, py::list items) {
+  static Imported mutable_sequence("collections.abc", "MutableSequence");
+  if (PyList_CheckExact(model.ptr())) {
+    return items;
+  }
+  return rebuilt_or(items, [&] {
+    if (!py::isinstance(model, mutable_sequence.get())) {
+      return py::type::of(model)(items);
+    }
+    py::object clone = shallow_copy.get()(model);
+    for (size_t i = 0; i < items.size(); ++i) {
+      clone[py::int_(i)] = items[i];
+    }
+    return clone;
+  });
+}
+
+py::list column_of_key(const py::tuple& samples, py::handle key,
+                       c10::function_ref<std::string(int64_t)> where) {
+  py::list column;
+  for (int64_t i = 0; i < std::ssize(samples); ++i) {
+    const py::handle sample = PyTuple_GET_ITEM(samples.ptr(), i);
+    if (PyObject* value = PyObject_GetItem(sample.ptr(), key.ptr())) {
+      column.append(steal_or_throw(value));
+      continue;
+    }
+    py::error_already_set error;
+    const bool lacks_key = error.matches(PyExc_KeyError);
+    if (!lacks_key && !error.matches(PyExc_TypeError)) {
+      throw py::error_already_set(error);
+    }
+    raise_message(
+        lacks_key ? PyExc_KeyError : PyExc_TypeError,
+        c10::str(
+            "expected the key ", std::string(py::repr(key)), " at ", where(i), ", as in sample 0",
+            lacks_key ? ""
+                      : c10::str(", but found ", sample.is_none() ? "None" : type_name(sample))),
+        &error);
+  }
+  return column;
+}
+
+bool Branch::is_like(const Branch& other) const {
+  if (size() != other.size() || has_keys() != other.has_keys()) {
+    return false;
+  }
+  return !keys_ || !other.keys_ || keys_.equal(other.keys_) ||
+         (has_keys() && py::set(keys_).equal(py::set(other.keys_)));
+}
+
+std::optional<Branch> Branch::of(py::handle node, const Traits& traits) {
+  static PyObject* const tuple_fields = intern("_fields");
+  static PyObject* const dataclass_fields = intern("__dataclass_fields__");
+  static Imported size_class("torch",
+                             "Size");  // It is a row of numbers, and can hold nothing else.
+  static Imported fields_of("dataclasses", "fields");
+  if (PyDict_CheckExact(node.ptr())) {
+    const Py_ssize_t size = PyDict_GET_SIZE(node.ptr());
+    py::tuple keys(size);
+    py::tuple children(size);
+    PyObject* key = nullptr;
+    PyObject* child = nullptr;
+    // Making the tuples may have collected garbage, which can run any code.
+    if (PyDict_GET_SIZE(node.ptr()) != size) {
+      fail(PyExc_RuntimeError, "a dict changed size while it was being converted");
+    }
+    for (Py_ssize_t at = 0, i = 0; PyDict_Next(node.ptr(), &at, &key, &child) != 0; ++i) {
+      PyTuple_SET_ITEM(keys.ptr(), i, Py_NewRef(key));
+      PyTuple_SET_ITEM(children.ptr(), i, Py_NewRef(child));
+    }
+    return Branch(Form::Mapping, node, std::move(keys), std::move(children));
+  }
+  if (PyList_Check(node.ptr()) || PyTuple_CheckExact(node.ptr())) {
+    return Branch(PyList_Check(node.ptr()) ? Form::List : Form::Tuple, node, {}, tuple_of(node));
+  }
+  if (traits.kind != Kind::Other || traits.library->is_sparse) {
+    return std::nullopt;
+  }
+  if (PyTuple_Check(node.ptr()) && type_has(node, tuple_fields)) {
+    py::object keys = tuple_of(node.attr(tuple_fields));
+    py::object children = tuple_of(node);
+    if (py::len(keys) == py::len(children)) {
+      return Branch(Form::NamedTuple, node, std::move(keys), std::move(children));
+    }
+  }
+  if (PyTuple_Check(node.ptr()) && !py::type::handle_of(node).is(size_class.get())) {
+    return Branch(Form::Tuple, node, {}, tuple_of(node));
+  }
+  py::list keys;
+  py::list children;
+  if (is_mapping(node)) {
+    for (const py::handle key : tuple_of(node)) {
+      keys.append(key);
+      children.append(node[key]);
+    }
+    return Branch(Form::Mapping, node, tuple_of(keys), tuple_of(children));
+  }
+  if (!type_has(node, dataclass_fields) || traits.offers != 0) {
+    return std::nullopt;
+  }
+  for (const py::handle field : fields_of.get()(node)) {
+    const py::object name = field.attr("name");
+    if (const py::object child = optional_attribute(node, name.ptr())) {  // It may not be set yet.
+      keys.append(name);
+      children.append(child);
+    }
+  }
+  return Branch(Form::Dataclass, node, tuple_of(keys), tuple_of(children));
+}
+
+py::object Branch::build(Path& path, c10::function_ref<py::object(int64_t)> convert) const {
+  static Imported packed_sequence("torch.nn.utils.rnn", "PackedSequence");
+  const auto converted = [&](int64_t i) {
+    if (form_ == Form::NamedTuple && i == 1 && py::isinstance(node_, packed_sequence.get())) {
+      return hold(child(i));  // Its batch_sizes must stay on the host.
+    }
+    const auto inside = path.enter(key(i), form_ == Form::NamedTuple ? i : -1);
+    return convert(i);
+  };
+  if (form_ == Form::Mapping) {
+    py::dict items;
+    for (int64_t i = 0; i < size(); ++i) {
+      if (PyDict_SetItem(items.ptr(), key(i).ptr(), converted(i).ptr()) != 0) {
+        throw py::error_already_set();
+      }
+    }
+    return rebuild_mapping(node_, std::move(items));
+  }
+  if (form_ == Form::Dataclass) {
+    // Its __init__ may check or convert its arguments, and a frozen one refuses a plain setattr.
+    py::object clone = shallow_copy.get()(node_);
+    for (int64_t i = 0; i < size(); ++i) {
+      if (PyObject_GenericSetAttr(clone.ptr(), key(i).ptr(), converted(i).ptr()) != 0) {
+        throw py::error_already_set();
+      }
+    }
+    return clone;
+  }
+  py::list items;
+  for (int64_t i = 0; i < size(); ++i) {
+    items.append(converted(i));
+  }
+  if (form_ == Form::NamedTuple) {
+    return py::type::of(node_)(*items);
+  }
+  return PyTuple_CheckExact(node_.ptr()) ? tuple_of(items)
+                                         : rebuild_sequence(node_, std::move(items));
+}
+
+}  // namespace tde

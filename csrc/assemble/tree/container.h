@@ -1,0 +1,56 @@
+// One container in a tree of data: its keys, its children, and how to make another like it.
+#pragma once
+
+#include "assemble/tree/key_path.h"
+#include "sources/classify.h"
+
+namespace tde {
+
+bool is_mapping(py::handle object);
+
+/// A mapping of `model`'s class with these items if one can be made, and else the dict itself.
+/// default_collate sets them `by_update`, which in a Counter adds them to the model's.
+py::object rebuild_mapping(py::handle model, py::dict items, bool by_update = false);
+/// The same for a sequence.
+py::object rebuild_sequence(py::handle model, py::list items);
+
+/// What `key` gives in each of a tuple of mappings. `where(i)` names one that lacks it.
+py::list column_of_key(const py::tuple& samples, py::handle key,
+                       c10::function_ref<std::string(int64_t)> where);
+
+class Branch {
+ public:
+  /// Takes a mapping, a list, a tuple, a named tuple or a dataclass. `node` must outlive the
+  /// result.
+  static std::optional<Branch> of(py::handle node, const Traits& traits);
+
+  [[nodiscard]] int64_t size() const { return PyTuple_GET_SIZE(children_.ptr()); }
+  [[nodiscard]] bool has_keys() const { return form_ == Form::Mapping; }
+  /// Whether the two have the same fields. Only those of mappings may be in another order.
+  [[nodiscard]] bool is_like(const Branch& other) const;
+  [[nodiscard]] py::handle child(int64_t i) const { return PyTuple_GET_ITEM(children_.ptr(), i); }
+  /// A key, a field's name or a position.
+  [[nodiscard]] py::object key(int64_t i) const {
+    return keys_ ? hold(PyTuple_GET_ITEM(keys_.ptr(), i)) : py::int_(i);
+  }
+
+  /// A container like this one, of `convert(i)` for each child. `path` is inside it meanwhile.
+  py::object build(Path& path, c10::function_ref<py::object(int64_t)> convert) const;
+  py::object map(Path& path, c10::function_ref<py::object(py::handle)> convert) const {
+    return build(path, [&](int64_t i) { return convert(child(i)); });
+  }
+
+ private:
+  enum class Form : uint8_t { Mapping, List, Tuple, NamedTuple, Dataclass };
+
+  /// The keys and children are taken at once, as user code may later change the container.
+  Branch(Form form, py::handle node, py::object keys, py::object children)
+      : form_(form), node_(node), keys_(std::move(keys)), children_(std::move(children)) {}
+
+  Form form_;
+  py::handle node_;
+  py::object keys_;  ///< A tuple, or null if they are positions.
+  py::object children_;
+};
+
+}  // namespace tde

@@ -1,0 +1,78 @@
+// What the caller of as_tensors() or a Collator has said of each key of a tree: its function, its
+// fill value and its categories. A Fields follows one walk over the tree, and answers for the key
+// that the walk has reached.
+#pragma once
+
+#include "assemble/tree/key_path.h"
+#include "core/convert/share_or_copy.h"
+
+namespace tde {
+
+/// As the caller passed them. Each handle may be None.
+struct TreeArguments {
+  py::handle fields;
+  std::optional<ScalarType> float_dtype;
+  py::handle nulls;
+  py::handle categories;
+  Place place;
+};
+
+class Fields {
+ public:
+  /// `root` is what messages call the whole tree. Raises TypeError for a malformed argument.
+  Fields(const TreeArguments& arguments, const char* root);
+
+  /// The walk calls `path().enter(key)` on its way into each key, column or position.
+  [[nodiscard]] Path& path() { return path_; }
+  /// Names the present key, or its element `index`, for a message: "data['ids'][3]".
+  [[nodiscard]] std::string where(IntArrayRef index = {}) const;
+
+  /// The function for the present key, or null.
+  py::handle function();
+  /// Whether the caller has named a key inside the present one.
+  [[nodiscard]] bool names_key_inside() const;
+  /// The value for its nulls, or None if they are an error.
+  py::handle nulls();
+  /// The list of its values, or null if it is not categorical.
+  py::handle categories();
+
+  /// Runs work that does not know the key, and adds that to the message of what it raises.
+  void naming_key(c10::function_ref<void()> work) const;
+  /// Calls `function` on `column`, and places the tensors that it returns. Errors name the key.
+  py::object call(py::handle function, py::handle column);
+  [[nodiscard]] std::optional<ScalarType> float_dtype() const { return arguments_.float_dtype; }
+  /// The dtype of a leaf whose own is `type`.
+  [[nodiscard]] ScalarType dtype_for(ScalarType type) const {
+    return c10::isFloatingType(type) ? arguments_.float_dtype.value_or(type) : type;
+  }
+  [[nodiscard]] const Place& place() const { return arguments_.place; }
+  /// Makes the leaf for an array, which is shared if it can be.
+  py::object convert(ArrayView&& view) const;
+
+  /// Raises KeyError if the caller named a key that the walk has not met.
+  void require_all_met() const;
+
+ private:
+  /// One of the arguments that map keys to something.
+  class ByKey {
+   public:
+    ByKey(py::handle mapping, const char* name);
+    py::handle find(const Path& path);
+    [[nodiscard]] bool has_key_inside(const Path& path) const;
+    void require_all_met(const char* root) const;
+
+   private:
+    const char* name_;
+    py::object entries_;  ///< A dict whose keys are whole paths, as tuples. Null if it has none.
+    py::object unmet_;    ///< The same paths, less those found.
+  };
+
+  TreeArguments arguments_;
+  const char* root_;
+  Path path_;
+  ByKey functions_;
+  ByKey nulls_;
+  ByKey categories_;
+};
+
+}  // namespace tde

@@ -1,0 +1,110 @@
+#include "assemble/tree/table.h"
+
+#include "assemble/batch/column_to_tensor.h"
+#include "assemble/columns/categorical.h"
+#include "assemble/columns/to_list.h"
+#include "assemble/tree/as_tensors.h"
+#include "runtime/torch_python.h"
+#include "sources/columnar.h"
+#include "sources/libraries.h"
+#include "sources/numpy.h"
+
+namespace tde {
+namespace {
+
+py::dict convert_members(const py::list& members, Fields& fields) {
+  if (fields.categories()) {
+    fail(PyExc_TypeError, "expected a column of values for the categories of ", fields.where(),
+         ", but found a table or a struct; name one of its columns");
+  }
+  py::dict result;
+  for (const py::handle member : members) {
+    const py::object name = member[py::int_(0)];
+    if (result.contains(name)) {
+      fail(PyExc_ValueError, "expected columns with distinct names in ", fields.where(),
+           ", but found ", std::string(py::repr(name)), " twice; rename or drop one");
+    }
+    const auto inside = fields.path().enter(name);
+    result[name] = convert_tree(py::object(member[py::int_(1)]), fields);
+  }
+  return result;
+}
+
+/// Python objects that are all None have no type of their own, so a number to fill them gives one.
+bool is_filled_with_numbers(const Column& leaf, py::handle nulls) {
+  if (leaf.form != Column::Form::Objects || leaf.rows() == 0 || PyNumber_Check(nulls.ptr()) == 0 ||
+      is_text(nulls)) {
+    return false;
+  }
+  const Cells cells{leaf, 0, 0, leaf.rows()};
+  int64_t row = 0;
+  while (row < cells.count && cells.is_null(row)) {
+    ++row;
+  }
+  return row == cells.count;
+}
+
+py::object convert_column(StoredColumn stored, Fields& fields) {
+  const py::handle nulls = fields.nulls();
+  const py::handle categories = fields.categories();
+  Column& leaf = stored.column.leaf();
+  if (!categories && is_filled_with_numbers(leaf, nulls)) {
+    leaf.form = Column::Form::Nulls;
+    leaf.element = {ScalarType::Double};
+  }
+  if (!categories && !leaf.has_numbers()) {
+    const py::list rows = list_of_column(stored.column, nulls, fields);
+    return stored.is_scalar ? py::object(rows[0]) : py::object(rows);
+  }
+  const auto locate = [&](IntArrayRef index) { return fields.where(index); };
+  const at::Tensor result =
+      categories ? assemble_categories(stored.column, categories, nulls, fields)
+                 : assemble_column(stored.column, std::make_shared<Owner>(std::move(stored.owner)),
+                                   fields.dtype_for(leaf.element.type),
+                                   is_text(nulls) ? Py_None : nulls, locate, fields.place());
+  return wrap_tensor(stored.is_scalar ? result.select(0, 0) : result);
+}
+
+py::object convert_plain_array(py::handle array, const Library& library, Fields& fields) {
+  fields.nulls();
+  if (fields.categories()) {
+    return convert_column(column_of_ndarray(array), fields);
+  }
+  Refusal refusal;
+  std::optional<ArrayView> view = read_ndarray(array, refusal).view;
+  if (!view) {
+    fail(PyExc_TypeError, "torch has no dtype for NumPy's ",
+         std::string(py::str(array.attr("dtype"))), " at ", fields.where(),
+         "; convert with .astype() first");
+  }
+  view->read_only = view->read_only || library.immutable;
+  return fields.convert(std::move(*view));
+}
+
+}  // namespace
+
+py::object convert_columnar(py::handle object, const Traits& traits, Fields& fields) {
+  Columnar read;
+  fields.naming_key([&] { read = read_columnar(object, traits); });
+  if (read.members) {
+    return convert_members(read.members, fields);
+  }
+  if (read.column) {
+    return convert_column(std::move(*read.column), fields);
+  }
+  if (read.array) {
+    return convert_plain_array(read.array, *traits.library, fields);
+  }
+  if (read.rows) {
+    fields.nulls();
+    return fields.categories() ? convert_categories(read.rows, fields)
+                               : convert_tree(read.rows, fields);
+  }
+  return {};
+}
+
+py::object convert_categories(py::handle values, Fields& fields) {
+  return convert_column(column_of_objects(values), fields);
+}
+
+}  // namespace tde

@@ -1,0 +1,138 @@
+#include "core/read_only/protection.h"
+
+#include <c10/core/CPUAllocator.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
+#include <pthread.h>
+
+#include <atomic>
+#include <mutex>
+
+#include "core/memory/placement.h"
+
+namespace tde {
+namespace {
+
+enum class Guard : uint8_t { None, Waiting, Moved };
+
+/// The source outlives the move to a copy or a mapping, as a running kernel may still hold the old
+/// pointer.
+struct Holder {
+  Owner source;
+  std::atomic<Guard> guard;
+  bool frozen = false;
+  std::unique_ptr<PrivateMapping> mapping{};
+  c10::DataPtr copy{};
+};
+
+void delete_holder(void* holder) {
+  delete static_cast<Holder*>(holder);
+}
+
+Holder* holder_of(c10::StorageImpl& storage) {
+  return storage._mutable_data_ptr_no_checks().cast_context<Holder>(delete_holder);
+}
+
+const Holder* holder_of(const at::Tensor& tensor) {
+  return tensor.has_storage() ? holder_of(*tensor.storage().unsafeGetStorageImpl()) : nullptr;
+}
+
+// torch calls the materializer with no lock, so two threads can arrive together. A fork waits for
+// the lock, or the child could inherit it held.
+std::mutex materializing;
+[[maybe_unused]] const int fork_handlers = pthread_atfork(
+    [] { materializing.lock(); }, [] { materializing.unlock(); }, [] { materializing.unlock(); });
+
+/// Gives the storage memory that it may write. Returns whether that had a cost which a reader
+/// should hear of: a large copy, or the end of following a source that can change.
+bool leave_source(c10::StorageImpl& storage) {
+  const std::scoped_lock lock(materializing);
+  Holder* holder = holder_of(storage);
+  if (holder == nullptr || holder->guard != Guard::Waiting) {
+    return false;
+  }
+  c10::DataPtr& pointer = storage._mutable_data_ptr_no_checks();
+  const size_t size = storage.nbytes();
+  if (!holder->mapping) {
+    holder->mapping = PrivateMapping::of(static_cast<const std::byte*>(pointer.get()), size,
+                                         /*copy_size=*/size, /*must_follow=*/false);
+  }
+  if (!holder->mapping) {
+    holder->copy = c10::GetCPUAllocator()->allocate(size);
+    advise_huge_pages(holder->copy.get(), size);
+    std::memcpy(holder->copy.get(), pointer.get(), size);
+  }
+  void* data = holder->mapping ? holder->mapping->data() : holder->copy.get();
+  pointer = c10::DataPtr(data, pointer.release_context(), delete_holder, c10::kCPU);
+  holder->guard = Guard::Moved;
+  return holder->mapping ? !holder->mapping->follows_source() && !holder->frozen
+                         : size >= kCostlyCopy || !holder->frozen;
+}
+
+/// torch does not say why it wants a pointer. But an operator runs below autograd and without the
+/// GIL, and asks only for what it writes. Neither sign is enough alone: inference mode is always
+/// below autograd, and saving releases the GIL.
+bool is_inside_operator() {
+  return c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutogradFunctionality) &&
+         PyGILState_Check() == 0;
+}
+
+void materialize(c10::StorageImpl* storage) {
+  static std::atomic<bool> has_warned = false;
+  if (!leave_source(*storage) || is_inside_operator() ||
+      (has_warned.exchange(true) && !c10::WarningUtils::get_warnAlways())) {
+    return;
+  }
+  warn_from_any_thread(c10::str(
+      "A tensor has stopped sharing its read-only source: it now has a private copy of those ",
+      storage->nbytes(),
+      " bytes, and will not see changes to the source. The cause is a request for a writable "
+      "pointer, as made by .numpy(), .data_ptr(), saving or a compiled kernel. If nothing writes "
+      "to the tensor, share without protection: pass copy=False to asarray or from_dlpack, or call "
+      "torch_dlpack_ext.install(read_only=\"share\"). This warning is shown once."));
+}
+
+c10::StorageImpl& attach(const at::Tensor& tensor, Holder* holder) {
+  c10::StorageImpl& storage = *tensor.storage().unsafeGetStorageImpl();
+  storage.set_data_ptr_noswap({storage.mutable_data(), holder, delete_holder, storage.device()});
+  return storage;
+}
+
+}  // namespace
+
+void copy_on_first_write(const at::Tensor& tensor, Owner owner, bool frozen) {
+  compat::set_materializer(attach(tensor, new Holder{std::move(owner), Guard::Waiting, frozen}),
+                           materialize);
+}
+
+void write_to_mapping(const at::Tensor& tensor, Owner owner,
+                      std::unique_ptr<PrivateMapping> mapping) {
+  c10::StorageImpl& storage = attach(
+      tensor, new Holder{std::move(owner), Guard::Waiting, /*frozen=*/false, std::move(mapping)});
+  // Reading stays on the source where it can, because the source's pages are already faulted in.
+  if (compat::kHasMaterializer) {
+    compat::set_materializer(storage, materialize);
+  } else {
+    leave_source(storage);
+  }
+}
+
+void mark_unprotected(const at::Tensor& tensor, Owner owner) {
+  attach(tensor, new Holder{std::move(owner), Guard::None});
+}
+
+bool holds_read_only_source(const at::Tensor& tensor) {
+  return holder_of(tensor) != nullptr;
+}
+
+bool is_unprotected(const at::Tensor& tensor) {
+  const Holder* holder = holder_of(tensor);
+  return holder != nullptr && holder->guard == Guard::None;
+}
+
+void prepare_to_write(const at::Tensor& tensor) {
+  if (holds_read_only_source(tensor)) {
+    leave_source(*tensor.storage().unsafeGetStorageImpl());
+  }
+}
+
+}  // namespace tde

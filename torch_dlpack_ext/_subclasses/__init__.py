@@ -1,0 +1,1 @@
+"""Device types for Tensor subclasses: the registry, and the base classes that follow it."""
