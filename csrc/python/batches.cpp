@@ -37,7 +37,7 @@ struct PlaceArguments {
   int pin_memory = 0;
   int non_blocking = 0;
 
-  [[nodiscard]] Place unpack() const {
+  [[nodiscard]] PlaceOptions unpack() const {
     return {unpack_optional(device, "device", unpack_device), pin_memory != 0, non_blocking != 0};
   }
 };
@@ -266,7 +266,7 @@ void bind_batches(py::module_& module) {
         if (limit < 0) {
           fail(PyExc_ValueError, "expected a limit of 0 bytes or more, but found ", limit);
         }
-        return set_reuse_limit(limit);
+        return set_cache_limit(limit);
       },
       py::arg("limit"),
       "set_cache_limit(limit)\n--\n\n"

@@ -55,20 +55,20 @@ py::object describe(py::handle object, py::handle device) {
   if (PyCapsule_CheckExact(object.ptr())) {
     return describe_array({{peek_capsule(object)}}, request);
   }
-  Survey survey(Rules::Items, std::nullopt, locate_in_data);
+  WalkContext context(Rules::Items, std::nullopt, locate_in_data);
   if (traits.kind == Kind::NdArray || traits.kind == Kind::Other) {
     Interpretation source = interpret(object, traits, {Rules::Items});
     if (source.view) {
       return describe_array(source, request);
     }
-    survey.readings.remember(object, std::move(source));
+    context.sources.remember(object, std::move(source));
   }
-  survey.readings.spare_capsules();
+  context.sources.spare_capsules();
   ArrayView view;
   view.protocol = Protocol::Sequence;
-  view.shape = find_outline(survey, object).shape;
-  infer_row(survey, object, view.shape);
-  return fields(view, survey.dtype.type(), /*has_strides=*/false,
+  view.shape = discover_shape(context, object).shape;
+  infer_row(context, object, view.shape);
+  return fields(view, context.dtype.type(), /*has_strides=*/false,
                 {.obstacle = kSequenceReason, .device = default_tensor_device()}, request);
 }
 

@@ -91,7 +91,7 @@ void copy_into_kernel(const c10::OperatorHandle& op, Stack* stack) {
 }
 
 /// The last three arguments of a batch call.
-Place place_of(c10::ArrayRef<c10::IValue> values) {
+PlaceOptions place_of(c10::ArrayRef<c10::IValue> values) {
   const c10::ArrayRef<c10::IValue> last = values.slice(values.size() - 3);
   return {last[0].toOptional<c10::Device>(), last[1].toBool(), last[2].toBool()};
 }
@@ -106,7 +106,7 @@ std::array<py::object, Count> objects_of(c10::ArrayRef<c10::IValue> values, size
 void stack_kernel(const c10::OperatorHandle& op, Stack* operands) {
   run_boxed(op, *operands, [](c10::ArrayRef<c10::IValue> values) {
     const auto [permute, scale, mean, deviation, out] = objects_of<5>(values, 2);
-    Place place = place_of(values);
+    PlaceOptions place = place_of(values);
     // A default device arrives as if the caller had given it, and must not overrule `out`.
     place.device = out.is_none() ? place.device : std::nullopt;
     return unpack_tensor(

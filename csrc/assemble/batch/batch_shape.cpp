@@ -4,12 +4,12 @@
 
 namespace tde {
 
-void Extents::make_ragged(int64_t axis, int64_t limit, int64_t multiple, bool truncates) {
+void BatchShape::make_ragged(int64_t axis, int64_t limit, int64_t multiple, bool truncates) {
   axes_[axis] = {.limit = limit, .multiple = multiple, .is_ragged = true, .truncates = truncates};
   last_ragged_ = std::max(last_ragged_, axis);
 }
 
-int64_t Extents::note_new(int64_t axis, int64_t length, Locator locate) {
+int64_t BatchShape::note_new(int64_t axis, int64_t length, Locator locate) {
   Axis& each = axes_[axis];
   if (!each.is_ragged && each.longest >= 0) {
     fail(PyExc_ValueError, "expected length ", each.longest, " along axis ", axis - 1, " at ",
@@ -25,7 +25,7 @@ int64_t Extents::note_new(int64_t axis, int64_t length, Locator locate) {
   return each.longest = length;
 }
 
-Dims Extents::shape() const {
+Dims BatchShape::shape() const {
   Dims shape;
   int64_t size = 1;
   for (const Axis& each : axes_) {
@@ -40,7 +40,7 @@ Dims Extents::shape() const {
   return shape;
 }
 
-void Extents::require_room() const {
+void BatchShape::require_room() const {
   check_signals();
   int64_t size = 1;
   const Dims whole = shape();

@@ -6,10 +6,10 @@
 
 namespace tde {
 
-class Extents {
+class BatchShape {
  public:
   /// `advice` ends the message about lengths that differ along an axis that is not ragged.
-  Extents(int64_t ndim, const char* advice) : axes_(ndim), advice_(advice) {}
+  BatchShape(int64_t ndim, const char* advice) : axes_(ndim), advice_(advice) {}
 
   /// The axis gets `limit`, or the longest length if that is negative, rounded up to `multiple`.
   /// A longer row is an error, unless it `truncates`.

@@ -55,7 +55,7 @@ bool has_any_null(const Column& column) {
 
 /// What stays the same while one chunk is written.
 struct ColumnRows::Writing {
-  const Canvas& canvas;
+  const PaddingWriter& padder;
   const ColumnValues& values;
   Affine affine;  ///< Its axis is a level.
   size_t chunk = 0;
@@ -74,8 +74,8 @@ ColumnRows::ColumnRows(Column column, SharedOwner owner, ScalarType type, const 
   validate_ndim(std::ssize(axes_), Protocol::Arrow);
 }
 
-void ColumnRows::measure(Extents& extents) {
-  extents_ = &extents;
+void ColumnRows::measure(BatchShape& extents) {
+  batch_ = &extents;
   extents.note(0, column_.rows(), locate_);
   const Column* values = &column_;
   for (int64_t level = 1; level <= last_level(); ++level) {
@@ -126,13 +126,13 @@ void ColumnRows::measure_rows(Stretch rows, size_t chunk, int64_t level, int64_t
   const int64_t axis = axes_[level + 1];
   index_.push_back(0);
   for_each_row(rows, chunk, [&](int64_t i, Stretch items) {
-    extents_->tick();
+    batch_->tick();
     index_.back() = first_index + i;
     if (items.column == nullptr && !nulls_.is_given()) {
       refuse_null(locate({}));
     }
     if (items.column != nullptr && (items.count > 0 || level >= last_ragged_level_)) {
-      items.count = extents_->note(axis, items.count, locate);
+      items.count = batch_->note(axis, items.count, locate);
       if (looks_inside && items.count > 0) {
         measure_rows(items, chunk, level + 1, 0);
       }
@@ -145,7 +145,7 @@ inline Stretch ColumnRows::as_written(Stretch items, int64_t level) const {
   if (items.column == nullptr) {
     return {&null_column(), 0, level < last_ragged_level_ ? 0 : shape_[level + 1]};
   }
-  items.count = items.count == 0 ? 0 : extents_->kept(axes_[level + 1], items.count);
+  items.count = items.count == 0 ? 0 : batch_->kept(axes_[level + 1], items.count);
   return items;
 }
 
@@ -169,23 +169,23 @@ ColumnValues ColumnRows::values_to_write(bool normalises) const {
 /// `term` is the index along the axis that the affine varies along, if that is an outer one.
 void ColumnRows::write_rows(const Writing& writing, Stretch rows, int64_t level, std::byte* out,
                             int64_t term) const {
-  const auto& [canvas, values, affine, chunk] = writing;
-  if (level >= last_ragged_level_ && canvas.is_dense(level) && affine.axis < level) {
+  const auto& [padder, values, affine, chunk] = writing;
+  if (level >= last_ragged_level_ && padder.is_dense(level) && affine.axis < level) {
     // Lists of one length that follow one another are written as a single list of their items.
     for (; are_plain_lists(*rows.column, chunk); ++level) {
       rows = all_items(rows, chunk);
     }
   }
-  const int64_t stride = canvas.block().strides[level];
+  const int64_t stride = padder.block().strides[level];
   const bool varies = affine.axis == level;
   if (level == last_level()) {
     return values.write(rows, chunk, out, stride, {affine.coefficients, varies ? 0 : -1, term});
   }
-  const int64_t step = canvas.block().strides[level + 1];
+  const int64_t step = padder.block().strides[level + 1];
   const bool holds_plain_values = level + 1 == last_level() && !affine;
   for_each_row(rows, chunk, [&](int64_t i, Stretch stored) {
     const Stretch items = as_written(stored, level);
-    std::byte* const start = canvas.frame(out + i * stride, level + 1, items.count);
+    std::byte* const start = padder.frame(out + i * stride, level + 1, items.count);
     if (items.count > 0 && holds_plain_values) {
       values.write(items, chunk, start, step, {});
     } else if (items.count > 0) {
@@ -196,7 +196,7 @@ void ColumnRows::write_rows(const Writing& writing, Stretch rows, int64_t level,
 
 void ColumnRows::share_rows(const Writing& writing, Stretch rows, int64_t level,
                             std::byte* out) const {
-  const int64_t stride = writing.canvas.block().strides[level];
+  const int64_t stride = writing.padder.block().strides[level];
   if (rows.count > 0) {
     copy::schedule(rows.count, 2 * rows.count * stride, without_gil,
                    [&](int64_t first, int64_t last) {
@@ -213,28 +213,28 @@ at::Tensor ColumnRows::pad(const Padding& padding, const Rendering& rendering,
   }
   const ElementBytes value = padding.value.as(type_, locate_);
   const ColumnValues values = values_to_write(bool(rendering.affine));
-  const Dims shape = rendering.result_shape(extents_->shape());
+  const Dims shape = rendering.result_shape(batch_->shape());
   if (!placement.needs_values()) {
     return placement.allocate_on_device(shape, type_);
   }
   at::Tensor result = placement.allocate(shape, type_);
-  const Canvas canvas(by_level(rendering.as_data(block_of(result, /*for_writing=*/true))), value,
-                      padding.is_left, nullptr);
-  Writing writing{canvas, values, rendering.affine};
+  const PaddingWriter padder(by_level(rendering.as_data(block_of(result, /*for_writing=*/true))),
+                             value, padding.is_left, nullptr);
+  Writing writing{padder, values, rendering.affine};
   if (writing.affine.axis >= 0) {
     writing.affine.axis = std::ranges::find(axes_, writing.affine.axis) - axes_.begin();
   }
-  std::byte* out = canvas.block().data;
-  for (; writing.chunk < column_.chunks.size() && !canvas.block().empty(); ++writing.chunk) {
+  std::byte* out = padder.block().data;
+  for (; writing.chunk < column_.chunks.size() && !padder.block().empty(); ++writing.chunk) {
     const int64_t rows = column_.chunks[writing.chunk].length;
     share_rows(writing, {&column_, 0, rows}, 0, out);
-    out += rows * canvas.block().strides[0];
+    out += rows * padder.block().strides[0];
   }
   return placement.deliver(std::move(result));
 }
 
 at::Tensor ColumnRows::pad_with_aten(const Padding& padding, const at::Tensor& /*mask*/,
-                                     const Place& place) {
+                                     const PlaceOptions& place) {
   return pad(padding, {}, place.from(home()));
 }
 
@@ -242,25 +242,25 @@ ScalarType ColumnRows::stage() {
   return std::exchange(type_, has_nulls_ ? ScalarType::Double : column_.leaf().element.type);
 }
 
-void ColumnRows::mark_rows(const Canvas& canvas, Stretch rows, size_t chunk, int64_t level,
+void ColumnRows::mark_rows(const PaddingWriter& padder, Stretch rows, size_t chunk, int64_t level,
                            std::byte* out) const {
-  const int64_t stride = canvas.block().strides[level];
+  const int64_t stride = padder.block().strides[level];
   if (level == last_ragged_level_) {
     return mark_true(out, rows.count, stride);
   }
   for_each_row(rows, chunk, [&](int64_t i, Stretch stored) {
     const Stretch items = as_written(stored, level);
-    mark_rows(canvas, items, chunk, level + 1,
-              canvas.frame(out + i * stride, level + 1, items.count));
+    mark_rows(padder, items, chunk, level + 1,
+              padder.frame(out + i * stride, level + 1, items.count));
   });
 }
 
 void ColumnRows::mark(const Block& mask, bool pads_left) {
-  const Canvas canvas(by_level(mask), {}, pads_left, nullptr);
+  const PaddingWriter padder(by_level(mask), {}, pads_left, nullptr);
   std::byte* out = mask.data;
   for (size_t chunk = 0; chunk < column_.chunks.size(); ++chunk) {
     const int64_t rows = column_.chunks[chunk].length;
-    mark_rows(canvas, {&column_, 0, rows}, chunk, 0, out);
+    mark_rows(padder, {&column_, 0, rows}, chunk, 0, out);
     out += rows * mask.strides[0];
   }
 }
@@ -292,7 +292,7 @@ std::optional<ArrayView> ColumnRows::view_of(const Column& part, int64_t level) 
   return view;
 }
 
-at::Tensor ColumnRows::dense(const Place& place) {
+at::Tensor ColumnRows::dense(const PlaceOptions& place) {
   if (std::optional<ArrayView> view = view_of(column_, 0)) {
     return to_tensor(std::move(*view), request_at(place, type_));
   }
@@ -309,7 +309,7 @@ void ColumnRows::write_offsets(int64_t* offsets) const {
   }
 }
 
-at::Tensor ColumnRows::join(IntArrayRef shape, const Place& place) {
+at::Tensor ColumnRows::join(IntArrayRef shape, const PlaceOptions& place) {
   if (axes_[1] != 1) {
     if (has_nulls_) {
       fail(PyExc_ValueError, "cannot pack permuted tensors that have nulls; use pad()");
@@ -331,8 +331,8 @@ at::Tensor ColumnRows::join(IntArrayRef shape, const Place& place) {
   Block block = block_of(result, /*for_writing=*/true);
   block.shape.insert(block.shape.begin(), 1);
   block.strides.insert(block.strides.begin(), 0);
-  const Canvas canvas(by_level(block), {}, /*pads_left=*/false, nullptr);
-  Writing writing{canvas, values, {}};
+  const PaddingWriter padder(by_level(block), {}, /*pads_left=*/false, nullptr);
+  Writing writing{padder, values, {}};
   std::byte* out = block.data;
   const auto append = [&](Stretch items) {
     share_rows(writing, items, 1, out);
@@ -351,10 +351,10 @@ at::Tensor ColumnRows::join(IntArrayRef shape, const Place& place) {
 }
 
 at::Tensor assemble_column(const Column& column, const SharedOwner& owner, ScalarType type,
-                           py::handle nulls, Locator locate, const Place& place) {
+                           py::handle nulls, Locator locate, const PlaceOptions& place) {
   const FillValue fill(nulls, "nulls");
   ColumnRows rows(column, owner, type, fill, locate);
-  Extents extents(rows.find_ndim(1), kAdviceForRaggedField);
+  BatchShape extents(rows.find_ndim(1), kAdviceForRaggedField);
   rows.measure(extents);
   return rows.dense(place);
 }

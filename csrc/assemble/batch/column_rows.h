@@ -11,26 +11,26 @@
 
 namespace tde {
 
-class ColumnRows final : public RaggedRows {
+class ColumnRows final : public RowSource {
  public:
   /// `nulls` and `locate` must outlive this.
   ColumnRows(Column column, SharedOwner owner, ScalarType type, const FillValue& nulls,
              Locator locate);
 
   int64_t find_ndim(int64_t /*least*/) override { return std::ssize(axes_); }
-  void measure(Extents& extents) override;
+  void measure(BatchShape& extents) override;
   [[nodiscard]] c10::Device home() const override { return c10::kCPU; }
   at::Tensor pad(const Padding& padding, const Rendering& rendering,
                  const Placement& placement) override;
   at::Tensor pad_with_aten(const Padding& padding, const at::Tensor& mask,
-                           const Place& place) override;
+                           const PlaceOptions& place) override;
   ScalarType stage() override;
   void mark(const Block& mask, bool pads_left) override;
-  at::Tensor join(IntArrayRef shape, const Place& place) override;
+  at::Tensor join(IntArrayRef shape, const PlaceOptions& place) override;
   void write_offsets(int64_t* offsets) const override;
 
   /// The result for rows that have no ragged axis, which is shared if it can be.
-  at::Tensor dense(const Place& place);
+  at::Tensor dense(const PlaceOptions& place);
 
  private:
   struct Writing;
@@ -49,7 +49,7 @@ class ColumnRows final : public RaggedRows {
                   int64_t term) const;
   /// As write_rows(), on several threads.
   void share_rows(const Writing& writing, Stretch rows, int64_t level, std::byte* out) const;
-  void mark_rows(const Canvas& canvas, Stretch rows, size_t chunk, int64_t level,
+  void mark_rows(const PaddingWriter& padder, Stretch rows, size_t chunk, int64_t level,
                  std::byte* out) const;
 
   Column column_;  ///< With each axis of a fixed-shape tensor as a level of its own.
@@ -58,7 +58,7 @@ class ColumnRows final : public RaggedRows {
   const FillValue& nulls_;
   Locator locate_;
   Dims axes_;  ///< The axis of each level. They differ only in a permuted fixed-shape tensor.
-  Extents* extents_ = nullptr;
+  BatchShape* batch_ = nullptr;
   Dims shape_;  ///< By level.
   int64_t last_ragged_level_ = 0;
   bool has_nulls_ = false;

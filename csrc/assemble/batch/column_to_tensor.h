@@ -17,6 +17,6 @@ using SharedOwner = std::shared_ptr<Owner>;
 /// work is shared, with read-only protection. A null becomes `nulls` in the pass that copies, and
 /// is a ValueError if that is None. Lists of unequal length are a ValueError that suggests pad().
 at::Tensor assemble_column(const Column& column, const SharedOwner& owner, ScalarType type,
-                           py::handle nulls, Locator locate, const Place& place);
+                           py::handle nulls, Locator locate, const PlaceOptions& place);
 
 }  // namespace tde

@@ -45,7 +45,7 @@ void require_rows_of_values(int64_t ndim) {
   }
 }
 
-Extents extents_for(RaggedRows& rows, const PadArguments& arguments) {
+BatchShape shape_for(RowSource& rows, const PadArguments& arguments) {
   const Dims dims = read_integers(arguments.dim, "dim");
   const bool has_length = !arguments.length.is_none();
   const Dims lengths =
@@ -57,7 +57,7 @@ Extents extents_for(RaggedRows& rows, const PadArguments& arguments) {
   }
   const int64_t ndim = rows.find_ndim(least);
   require_rows_of_values(ndim);
-  Extents extents(ndim, "; rows may differ only along the axes in dim");
+  BatchShape extents(ndim, "; rows may differ only along the axes in dim");
   for (size_t i = 0; i < dims.size(); ++i) {
     const int64_t axis = dims[i] + (dims[i] < 0 ? ndim : 1);
     if (axis < 1 || axis >= ndim || extents.is_ragged(axis)) {
@@ -88,8 +88,8 @@ at::Tensor deliver_lengths(const Placement& placement, at::Tensor filled) {
   return result;
 }
 
-/// The shape of the mask that RaggedRows::mark() writes.
-Dims marked_shape(const Extents& extents) {
+/// The shape of the mask that RowSource::mark() writes.
+Dims marked_shape(const BatchShape& extents) {
   Dims shape = extents.shape();
   for (int64_t axis = 0; axis < extents.ndim(); ++axis) {
     shape[axis] = extents.is_in_mask(axis) ? shape[axis] : 1;
@@ -98,7 +98,7 @@ Dims marked_shape(const Extents& extents) {
 }
 
 /// A host mask that broadcasts against the result, which `rendering` permutes.
-at::Tensor mark_values(RaggedRows& rows, const Extents& extents, const Rendering& rendering,
+at::Tensor mark_values(RowSource& rows, const BatchShape& extents, const Rendering& rendering,
                        bool pads_left, const Placement& placement) {
   at::Tensor mask =
       placement.allocate(rendering.result_shape(marked_shape(extents)), ScalarType::Bool);
@@ -109,7 +109,7 @@ at::Tensor mark_values(RaggedRows& rows, const Extents& extents, const Rendering
 }
 
 /// The mask for the caller, which has only the batch's axis and the ragged ones.
-at::Tensor make_mask(RaggedRows& rows, const Extents& extents, const Rendering& rendering,
+at::Tensor make_mask(RowSource& rows, const BatchShape& extents, const Rendering& rendering,
                      bool pads_left, const Placement& placement) {
   const Dims whole = rendering.result_shape(marked_shape(extents));
   Dims shape;
@@ -143,11 +143,11 @@ at::Tensor make_mask(RaggedRows& rows, const Extents& extents, const Rendering& 
 
 /// For rows or terms that autograd, a device or a tracer holds, and for complex values to
 /// normalise.
-at::Tensor pad_through_aten(RaggedRows& rows, const Extents& extents, const Padding& padding,
+at::Tensor pad_through_aten(RowSource& rows, const BatchShape& extents, const Padding& padding,
                             const SampleTransform& transform, const PadArguments& arguments) {
   static Imported refill("torch_dlpack_ext._aten", "refill");
   const c10::Device device = arguments.place.from(rows.home()).device();
-  const Place place{.device = device, .non_blocking = arguments.place.non_blocking};
+  const PlaceOptions place{.device = device, .non_blocking = arguments.place.non_blocking};
   const Placement placement = place.from(device);
   const at::Tensor mask =
       deliver_lengths(placement, mark_values(rows, extents, {}, padding.is_left, placement));
@@ -180,8 +180,8 @@ std::pair<at::Tensor, at::Tensor> pad(py::handle rows, const PadArguments& argum
     fail(PyExc_ValueError, "expected at least one sample in rows, to give the batch its shape");
   }
   const FillValue nulls(arguments.nulls, "nulls");
-  const auto source = RaggedRows::read(rows, arguments.dtype, nulls, arguments.transform);
-  Extents extents = extents_for(*source, arguments);
+  const auto source = RowSource::read(rows, arguments.dtype, nulls, arguments.transform);
+  BatchShape extents = shape_for(*source, arguments);
   source->measure(extents);
   const SampleTransform transform(arguments.transform, extents.shape());
   if (const int64_t axis = transform.varying_axis(); axis >= 0 && extents.is_ragged(axis)) {
@@ -205,13 +205,13 @@ std::pair<at::Tensor, at::Tensor> pad(py::handle rows, const PadArguments& argum
 }
 
 std::pair<at::Tensor, at::Tensor> pack(py::handle rows, std::optional<ScalarType> dtype,
-                                       py::handle nulls, const Place& place) {
+                                       py::handle nulls, const PlaceOptions& place) {
   const FillValue fill(nulls, "nulls");
   const TransformArguments plain{Py_None, Py_None, Py_None, Py_None};
-  const auto source = RaggedRows::read(rows, dtype, fill, plain);
+  const auto source = RowSource::read(rows, dtype, fill, plain);
   const int64_t ndim = source->find_ndim(2);
   require_rows_of_values(ndim);
-  Extents extents(ndim, "; rows may differ only along their first axis");
+  BatchShape extents(ndim, "; rows may differ only along their first axis");
   extents.make_ragged(1);
   extents.join_rows();
   source->measure(extents);

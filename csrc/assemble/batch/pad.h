@@ -19,7 +19,7 @@ struct PadArguments {
   py::handle nulls;
   std::optional<ScalarType> dtype;
   TransformArguments transform;
-  Place place;
+  PlaceOptions place;
 };
 
 /// The batch, and the mask if it was asked for.
@@ -27,6 +27,6 @@ std::pair<at::Tensor, at::Tensor> pad(py::handle rows, const PadArguments& argum
 
 /// The values and the offsets.
 std::pair<at::Tensor, at::Tensor> pack(py::handle rows, std::optional<ScalarType> dtype,
-                                       py::handle nulls, const Place& place);
+                                       py::handle nulls, const PlaceOptions& place);
 
 }  // namespace tde

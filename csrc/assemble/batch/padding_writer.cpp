@@ -4,7 +4,8 @@
 
 namespace tde {
 
-Canvas::Canvas(Block block, const ElementBytes& padding, bool pads_left, copy::Runner runner)
+PaddingWriter::PaddingWriter(Block block, const ElementBytes& padding, bool pads_left,
+                             copy::Runner runner)
     : block_(std::move(block)),
       pads_left_(pads_left),
       first_dense_(block_.ndim()),
@@ -22,7 +23,7 @@ Canvas::Canvas(Block block, const ElementBytes& padding, bool pads_left, copy::R
   }
 }
 
-std::byte* Canvas::frame(std::byte* cell, int64_t axis, IntArrayRef shape) const {
+std::byte* PaddingWriter::frame(std::byte* cell, int64_t axis, IntArrayRef shape) const {
   cell = frame(cell, axis, shape[0]);
   for (int64_t d = 1; d < std::ssize(shape); ++d) {
     if (const int64_t gap = block_.shape[axis + d] - shape[d]; gap > 0) {
@@ -34,7 +35,7 @@ std::byte* Canvas::frame(std::byte* cell, int64_t axis, IntArrayRef shape) const
   return cell;
 }
 
-void Canvas::pad_bytes(std::byte* start, int64_t bytes) const {
+void PaddingWriter::pad_bytes(std::byte* start, int64_t bytes) const {
   if (is_one_byte_) {
     std::memset(start, std::to_integer<int>(pattern_[0]), bytes);
     return;
@@ -46,7 +47,7 @@ void Canvas::pad_bytes(std::byte* start, int64_t bytes) const {
   std::memcpy(start, pattern.data(), bytes);
 }
 
-void Canvas::pad_slab(std::byte* start, int64_t axis, IntArrayRef outer, int64_t gap) const {
+void PaddingWriter::pad_slab(std::byte* start, int64_t axis, IntArrayRef outer, int64_t gap) const {
   Dims shape(IntArrayRef(block_.shape).slice(axis));
   *std::ranges::copy(outer, shape.begin()).out = gap;
   copy::fill(shape, {start, IntArrayRef(block_.strides).slice(axis), block_.element.type},

@@ -1,5 +1,5 @@
 // The memory of a padded result. It says where each row's values go, and writes the padding around
-// them, so that every element is written once. Several threads may use one canvas.
+// them, so that every element is written once. Several threads may use one writer.
 #pragma once
 
 #include "assemble/nested/fill_value.h"
@@ -7,10 +7,10 @@
 
 namespace tde {
 
-class Canvas {
+class PaddingWriter {
  public:
   /// `block` has its axes in the order in which the data is walked. A `runner` is for large gaps.
-  Canvas(Block block, const ElementBytes& padding, bool pads_left, copy::Runner runner);
+  PaddingWriter(Block block, const ElementBytes& padding, bool pads_left, copy::Runner runner);
 
   [[nodiscard]] const Block& block() const { return block_; }
   /// Whether this axis and all after it are one row-major run.

@@ -15,14 +15,14 @@
 
 namespace tde {
 
-ObjectRows::ObjectRows(py::handle rows, std::optional<ScalarType> dtype, const FillValue& nulls,
+PythonRows::PythonRows(py::handle rows, std::optional<ScalarType> dtype, const FillValue& nulls,
                        const TransformArguments& transform)
-    : rows_(hold(rows)), survey_(Rules::Exact, dtype, locate_) {
-  survey_.keeps_history = true;
-  survey_.root_is_item = true;
-  survey_.nulls = &nulls;
-  survey_.advice_if_ragged = "; rows may differ only along the axes in pad()'s dim";
-  transform.prepare(survey_.dtype);
+    : rows_(hold(rows)), context_(Rules::Exact, dtype, locate_) {
+  context_.keeps_history = true;
+  context_.root_is_item = true;
+  context_.nulls = &nulls;
+  context_.advice_if_ragged = "; rows may differ only along the axes in pad()'s dim";
+  transform.prepare(context_.dtype);
   const Traits traits = classify(rows);
   if (traits.library->by_position != nullptr) {
     read_with_nulls(rows, traits);  // Such a column of objects may mark a null row with NaN.
@@ -32,7 +32,7 @@ ObjectRows::ObjectRows(py::handle rows, std::optional<ScalarType> dtype, const F
   }
 }
 
-bool ObjectRows::read_with_nulls(py::handle object, const Traits& traits) {
+bool PythonRows::read_with_nulls(py::handle object, const Traits& traits) {
   static Imported with_nones("torch_dlpack_ext._aten", "with_nones");
   Columnar read =
       traits.kind == Kind::Other && !traits.is_table ? read_columnar(object, traits) : Columnar{};
@@ -49,23 +49,23 @@ bool ObjectRows::read_with_nulls(py::handle object, const Traits& traits) {
     stand_in = with_nones.get()(filled_with(0), filled_with(1));
   }
   if (stand_in) {
-    survey_.readings.remember(object, {{std::nullopt, stand_in}});
+    context_.sources.remember(object, {{std::nullopt, stand_in}});
   }
   return bool(stand_in);
 }
 
-Interpretation& ObjectRows::read(py::handle object, const Traits& traits) {
+Interpretation& PythonRows::read(py::handle object, const Traits& traits) {
   try {
-    return *survey_.readings.recall(object, traits).source;
+    return *context_.sources.recall(object, traits).source;
   } catch (const py::error_already_set& error) {
     if (!error.matches(PyExc_ValueError) || !traits.agrees || !read_with_nulls(object, traits)) {
       throw;
     }
   }
-  return *survey_.readings.recall(object, traits).source;
+  return *context_.sources.recall(object, traits).source;
 }
 
-py::object ObjectRows::items_of(py::handle object, const Traits& traits) {
+py::object PythonRows::items_of(py::handle object, const Traits& traits) {
   if (traits.kind == Kind::ListOrTuple) {
     return hold(object);
   }
@@ -85,16 +85,16 @@ py::object ObjectRows::items_of(py::handle object, const Traits& traits) {
                                                                           : py::object();
 }
 
-ObjectRows::Depth ObjectRows::depth_of(py::handle object, int64_t levels_above) {
+PythonRows::Depth PythonRows::depth_of(py::handle object, int64_t levels_above) {
   if (levels_above > kMaxDims) {
     refuse_depth(locate_({}));
   }
   require_stack();
   const py::object items = items_of(object, classify(object));
   if (!items) {
-    const DtypeSearch before = survey_.dtype;
-    const Dims shape = find_outline(survey_, object).shape;
-    survey_.dtype = before;
+    const DtypeInference before = context_.dtype;
+    const Dims shape = discover_shape(context_, object).shape;
+    context_.dtype = before;
     return {std::ssize(shape), !object.is_none() && shape != Dims{0}};
   }
   Depth deepest;
@@ -108,7 +108,7 @@ ObjectRows::Depth ObjectRows::depth_of(py::handle object, int64_t levels_above) 
   return {deepest.axes + 1, deepest.is_known};
 }
 
-int64_t ObjectRows::find_ndim(int64_t least) {
+int64_t PythonRows::find_ndim(int64_t least) {
   const Depth depth = depth_of(rows_, 0);
   if (depth.axes == 0) {
     fail(PyExc_TypeError, "expected rows to be a sequence, an array or a list column, but found ",
@@ -120,26 +120,26 @@ int64_t ObjectRows::find_ndim(int64_t least) {
   return depth.is_known ? depth.axes : std::max(depth.axes, least);
 }
 
-void ObjectRows::measure(Extents& extents) {
-  extents_ = &extents;
+void PythonRows::measure(BatchShape& extents) {
+  batch_ = &extents;
   measure_node(rows_, 0);
-  if (!survey_.dtype.has_met() && type_of_empty_array_) {
-    survey_.dtype.note(*type_of_empty_array_);
+  if (!context_.dtype.has_met() && type_of_empty_array_) {
+    context_.dtype.note(*type_of_empty_array_);
   }
-  survey_.dtype.note_empty(Rules::Exact);
+  context_.dtype.note_empty(Rules::Exact);
 }
 
-void ObjectRows::measure_node(py::handle object, int64_t axis) {
-  extents_->tick();
+void PythonRows::measure_node(py::handle object, int64_t axis) {
+  batch_->tick();
   if (object.is_none()) {
-    if (!survey_.nulls->is_given()) {
+    if (!context_.nulls->is_given()) {
       refuse_null(locate_({}));
     }
     return add_node({}, 0);
   }
   const Traits traits = classify(object);
   if (Block block; is_plain_ndarray(object, traits, block) && !block.empty()) {
-    survey_.dtype.note(block.element.type);
+    context_.dtype.note(block.element.type);
     home_ = home_.value_or(c10::kCPU);
     return add_array(object, traits, block.shape, axis);
   }
@@ -151,19 +151,19 @@ void ObjectRows::measure_node(py::handle object, int64_t axis) {
   if (length == 0 && axis > 0) {
     return add_node({}, 0);
   }
-  const int64_t kept = extents_->note(axis, length, locate_);
-  if (axis == extents_->last_ragged()) {
+  const int64_t kept = batch_->note(axis, length, locate_);
+  if (axis == batch_->last_ragged()) {
     // Its first item shows the other axes, and the walk checks all the rest.
-    const Outline outline = find_outline(survey_, items);
-    for (int64_t d = 1; d < std::min(std::ssize(outline.shape), extents_->ndim() - axis); ++d) {
-      extents_->note(axis + d, outline.shape[d], locate_);
+    const DiscoveredShape found = discover_shape(context_, items);
+    for (int64_t d = 1; d < std::min(std::ssize(found.shape), batch_->ndim() - axis); ++d) {
+      batch_->note(axis + d, found.shape[d], locate_);
     }
-    home_ = home_ ? home_ : outline.device;
+    home_ = home_ ? home_ : found.device;
     return add_node(
         kept == length ? items : steal_or_throw(PySequence_GetSlice(items.ptr(), 0, kept)), kept);
   }
   require_stack();
-  extents_->note_split(axis);
+  batch_->note_split(axis);
   add_node({}, kept);
   if (axis == 0) {
     pieces_.reserve(kept + 1);
@@ -182,49 +182,49 @@ void ObjectRows::measure_node(py::handle object, int64_t axis) {
   index_.pop_back();
 }
 
-void ObjectRows::measure_array(py::handle object, const Traits& traits, int64_t axis) {
-  const DtypeSearch before = survey_.dtype;
-  Outline outline = find_outline(survey_, object);
-  Dims& shape = outline.shape;
-  home_ = home_ ? home_ : outline.device;
+void PythonRows::measure_array(py::handle object, const Traits& traits, int64_t axis) {
+  const DtypeInference before = context_.dtype;
+  DiscoveredShape found = discover_shape(context_, object);
+  Dims& shape = found.shape;
+  home_ = home_ ? home_ : found.device;
   if (axis > 0 && is_empty(shape)) {
-    type_of_empty_array_ = type_of_empty_array_.value_or(survey_.dtype.type());
-    survey_.dtype = before;
-    if (shape.size() == 1 && axis + 1 < extents_->ndim()) {
+    type_of_empty_array_ = type_of_empty_array_.value_or(context_.dtype.type());
+    context_.dtype = before;
+    if (shape.size() == 1 && axis + 1 < batch_->ndim()) {
       return add_node({}, 0);
     }
   }
   add_array(object, traits, shape, axis);
 }
 
-void ObjectRows::add_array(py::handle object, const Traits& traits, Dims& shape, int64_t axis) {
-  if (std::ssize(shape) != extents_->ndim() - axis) {
-    fail(PyExc_ValueError, "expected an array or a sequence of ", extents_->ndim() - axis,
+void PythonRows::add_array(py::handle object, const Traits& traits, Dims& shape, int64_t axis) {
+  if (std::ssize(shape) != batch_->ndim() - axis) {
+    fail(PyExc_ValueError, "expected an array or a sequence of ", batch_->ndim() - axis,
          " axes at ", locate_({}), ", but found ",
          shape.empty() ? c10::str("a single ", type_name(object)) : "shape " + tuple_text(shape));
   }
   bool is_cut = false;
   for (int64_t d = 0; d < std::ssize(shape); ++d) {
-    const int64_t kept = extents_->note(axis + d, shape[d], locate_);
+    const int64_t kept = batch_->note(axis + d, shape[d], locate_);
     is_cut |= std::exchange(shape[d], kept) != kept;
   }
   add_node(is_cut ? crop(object, traits, shape) : hold(object), shape[0]);
   for (int64_t d = 1; d < std::ssize(shape); ++d) {
-    if (extents_->is_ragged(axis + d)) {
+    if (batch_->is_ragged(axis + d)) {
       lengths_.push_back(shape[d]);
     }
   }
   // What was read of a small row would take more memory than its values do.
   constexpr int64_t kFewestRemembered = 4096;
   if (traits.kind == Kind::Other && !is_cut && c10::multiply_integers(shape) < kFewestRemembered) {
-    const std::optional<ArrayView>& view = survey_.readings.recall(object, traits).source->view;
+    const std::optional<ArrayView>& view = context_.sources.recall(object, traits).source->view;
     if (view && is_free_to_read_again(traits, *view)) {
-      survey_.readings.forget(object);
+      context_.sources.forget(object);
     }
   }
 }
 
-py::object ObjectRows::crop(py::handle array, const Traits& traits, IntArrayRef shape) {
+py::object PythonRows::crop(py::handle array, const Traits& traits, IntArrayRef shape) {
   const py::tuple slices(shape.size());
   for (size_t d = 0; d < shape.size(); ++d) {
     slices[d] = py::slice(0, shape[d], 1);
@@ -238,8 +238,8 @@ py::object ObjectRows::crop(py::handle array, const Traits& traits, IntArrayRef 
   if (traits.kind == Kind::NdArray || traits.kind == Kind::Tensor) {
     return array[slices];
   }
-  Interpretation source = std::move(*survey_.readings.recall(array, traits).source);
-  survey_.readings.forget(array);
+  Interpretation source = std::move(*context_.sources.recall(array, traits).source);
+  context_.sources.forget(array);
   if (!source.view) {
     return source.items[slices];
   }
@@ -254,7 +254,7 @@ py::object ObjectRows::crop(py::handle array, const Traits& traits, IntArrayRef 
   return wrap_tensor(std::move(tensor));
 }
 
-c10::Device ObjectRows::home() const {
+c10::Device PythonRows::home() const {
   return home_.value_or(default_tensor_device());
 }
 

@@ -11,21 +11,21 @@
 
 namespace tde {
 
-class ObjectRows final : public RaggedRows {
+class PythonRows final : public RowSource {
  public:
-  ObjectRows(py::handle rows, std::optional<ScalarType> dtype, const FillValue& nulls,
+  PythonRows(py::handle rows, std::optional<ScalarType> dtype, const FillValue& nulls,
              const TransformArguments& transform);
 
   int64_t find_ndim(int64_t least) override;
-  void measure(Extents& extents) override;
+  void measure(BatchShape& extents) override;
   [[nodiscard]] c10::Device home() const override;
   at::Tensor pad(const Padding& padding, const Rendering& rendering,
                  const Placement& placement) override;
   at::Tensor pad_with_aten(const Padding& padding, const at::Tensor& mask,
-                           const Place& place) override;
+                           const PlaceOptions& place) override;
   ScalarType stage() override;
   void mark(const Block& mask, bool pads_left) override;
-  at::Tensor join(IntArrayRef shape, const Place& place) override;
+  at::Tensor join(IntArrayRef shape, const PlaceOptions& place) override;
   void write_offsets(int64_t* offsets) const override;
 
  private:
@@ -42,8 +42,8 @@ class ObjectRows final : public RaggedRows {
     }
   };
 
-  /// The usual reading of a column refuses its nulls. This one gives the survey a list to stand for
-  /// it, with None for each null. Returns false if the object is no such column.
+  /// The usual reading of a column refuses its nulls. This one gives the context a list to stand
+  /// for it, with None for each null. Returns false if the object is no such column.
   bool read_with_nulls(py::handle object, const Traits& traits);
   Interpretation& read(py::handle object, const Traits& traits);
   /// The object's items as a list or tuple, or null if it is an array or a number.
@@ -60,10 +60,10 @@ class ObjectRows final : public RaggedRows {
     lengths_.push_back(length);
   }
 
-  /// Calls `visit(piece, axis, shape, cell)` for each piece in turn. With a `canvas`, it pads what
-  /// lies between the pieces, and `cell` is the part of the canvas that the piece lies in.
+  /// Calls `visit(piece, axis, shape, cell)` for each piece in turn. With a `padder`, it pads what
+  /// lies between the pieces, and `cell` is the part of its block that the piece lies in.
   template <class Visitor>
-  void for_each_piece(const Canvas* canvas, Visitor visit);
+  void for_each_piece(const PaddingWriter* padder, Visitor visit);
   /// Writes a piece, or only infers if `writer` is null. Drops the writer if its dtype did not
   /// last.
   void walk_piece(py::handle piece, IntArrayRef shape, RowWriter*& writer);
@@ -72,8 +72,8 @@ class ObjectRows final : public RaggedRows {
   py::object rows_;
   Dims index_;
   Locate locate_{index_};
-  Survey survey_;
-  Extents* extents_ = nullptr;
+  WalkContext context_;
+  BatchShape* batch_ = nullptr;
   uint64_t pieces_walked_ = 0;
   std::optional<c10::Device> home_;
   std::optional<ScalarType> type_of_empty_array_;

@@ -10,8 +10,8 @@
 namespace tde {
 
 template <class Visitor>
-void ObjectRows::for_each_piece(const Canvas* canvas, Visitor visit) {
-  const Dims whole = extents_->shape();
+void PythonRows::for_each_piece(const PaddingWriter* padder, Visitor visit) {
+  const Dims whole = batch_->shape();
   Dims shape;
   auto piece = pieces_.cbegin();
   auto length = lengths_.cbegin();
@@ -22,12 +22,12 @@ void ObjectRows::for_each_piece(const Canvas* canvas, Visitor visit) {
       shape.resize(whole.size() - axis);
       shape[0] = count;
       for (int64_t d = 1; d < std::ssize(shape); ++d) {
-        shape[d] = extents_->is_ragged(axis + d) ? *length++ : whole[axis + d];
+        shape[d] = batch_->is_ragged(axis + d) ? *length++ : whole[axis + d];
       }
       return visit(object, axis, IntArrayRef(shape), cell);
     }
-    cell = canvas != nullptr ? canvas->frame(cell, axis, count) : nullptr;
-    const int64_t stride = canvas != nullptr ? canvas->block().strides[axis] : 0;
+    cell = padder != nullptr ? padder->frame(cell, axis, count) : nullptr;
+    const int64_t stride = padder != nullptr ? padder->block().strides[axis] : 0;
     index_.push_back(0);
     for (int64_t i = 0; i < count; ++i) {
       index_.back() = i;
@@ -35,10 +35,10 @@ void ObjectRows::for_each_piece(const Canvas* canvas, Visitor visit) {
     }
     index_.pop_back();
   };
-  visit_node(visit_node, 0, canvas != nullptr ? canvas->block().data : nullptr);
+  visit_node(visit_node, 0, padder != nullptr ? padder->block().data : nullptr);
 }
 
-void ObjectRows::walk_piece(py::handle piece, IntArrayRef shape, RowWriter*& writer) {
+void PythonRows::walk_piece(py::handle piece, IntArrayRef shape, RowWriter*& writer) {
   constexpr uint64_t kPiecesBetweenSignals = 1024;
   if (++pieces_walked_ % kPiecesBetweenSignals == 0) {
     if (writer != nullptr) {
@@ -49,9 +49,9 @@ void ObjectRows::walk_piece(py::handle piece, IntArrayRef shape, RowWriter*& wri
   if (is_empty(shape)) {
     // It has no say in the dtype, but its items are checked, and the result joins its graph.
     if (classify(piece).kind == Kind::ListOrTuple) {
-      const DtypeSearch before = std::exchange(survey_.dtype, DtypeSearch(std::nullopt));
-      infer_row(survey_, piece, shape);
-      survey_.dtype = before;
+      const DtypeInference before = std::exchange(context_.dtype, DtypeInference(std::nullopt));
+      infer_row(context_, piece, shape);
+      context_.dtype = before;
     }
     if (writer != nullptr && is_tensor(piece) && records_history(unpack_tensor(piece))) {
       writer->aim(nullptr, {});
@@ -60,48 +60,49 @@ void ObjectRows::walk_piece(py::handle piece, IntArrayRef shape, RowWriter*& wri
     return;
   }
   if (writer == nullptr) {
-    infer_row(survey_, piece, shape);
+    infer_row(context_, piece, shape);
   } else if (Block block; is_plain_ndarray(piece, classify(piece), block) &&
-                          block.element.type == survey_.dtype.type() && shape.equals(block.shape)) {
+                          block.element.type == context_.dtype.type() &&
+                          shape.equals(block.shape)) {
     writer->queue_array(piece, Kind::NdArray, block, {});
-  } else if (!write_row(survey_, piece, shape, *writer)) {
+  } else if (!write_row(context_, piece, shape, *writer)) {
     writer = nullptr;
   }
 }
 
-void ObjectRows::infer() {
+void PythonRows::infer() {
   for_each_piece(nullptr, [&](py::handle piece, int64_t, IntArrayRef shape, std::byte*) {
     RowWriter* none = nullptr;
     walk_piece(piece, shape, none);
   });
 }
 
-ScalarType ObjectRows::stage() {
-  return stage_without_rounding(survey_, [&] {
+ScalarType PythonRows::stage() {
+  return stage_without_rounding(context_, [&] {
     infer();
-    survey_.dtype.note_empty(Rules::Exact);
+    context_.dtype.note_empty(Rules::Exact);
   });
 }
 
-at::Tensor ObjectRows::pad(const Padding& padding, const Rendering& rendering,
+at::Tensor PythonRows::pad(const Padding& padding, const Rendering& rendering,
                            const Placement& placement) {
-  DtypeSearch& dtype = survey_.dtype;
+  DtypeInference& dtype = context_.dtype;
   const auto pass = [&](RowWriter* writer, const Block& result) {
     if (writer == nullptr || (dtype.is_open() && !padding.value.fits(dtype.type()))) {
       infer();  // A later row may yet widen the dtype.
       std::ignore = padding.value.as(dtype.type(), locate_);
       return false;
     }
-    const Canvas canvas(rendering.as_data(result), padding.value.as(dtype.type(), locate_),
-                        padding.is_left, without_gil);
-    const IntArrayRef strides = canvas.block().strides;
-    for_each_piece(&canvas,
+    const PaddingWriter padder(rendering.as_data(result), padding.value.as(dtype.type(), locate_),
+                               padding.is_left, without_gil);
+    const IntArrayRef strides = padder.block().strides;
+    for_each_piece(&padder,
                    [&](py::handle piece, int64_t axis, IntArrayRef shape, std::byte* cell) {
                      if (writer != nullptr && !writer->deferred().empty()) {
                        return;  // ATen will have to make the whole.
                      }
                      if (writer != nullptr) {
-                       std::byte* const start = canvas.frame(cell, axis, shape);
+                       std::byte* const start = padder.frame(cell, axis, shape);
                        writer->aim(is_empty(shape) ? nullptr : start, strides.slice(axis),
                                    rendering.affine.part(index_));
                      }
@@ -109,24 +110,24 @@ at::Tensor ObjectRows::pad(const Padding& padding, const Rendering& rendering,
                    });
     return writer != nullptr;
   };
-  return fill_result(survey_, rendering.result_shape(extents_->shape()), placement,
+  return fill_result(context_, rendering.result_shape(batch_->shape()), placement,
                      Layout::Scattered, bool(rendering.affine), pass);
 }
 
-void ObjectRows::mark(const Block& mask, bool pads_left) {
-  const Canvas canvas(mask, {}, pads_left, without_gil);
-  for_each_piece(&canvas, [&](py::handle, int64_t axis, IntArrayRef shape, std::byte* cell) {
+void PythonRows::mark(const Block& mask, bool pads_left) {
+  const PaddingWriter padder(mask, {}, pads_left, without_gil);
+  for_each_piece(&padder, [&](py::handle, int64_t axis, IntArrayRef shape, std::byte* cell) {
     Dims marked(shape);
     for (int64_t d = 0; d < std::ssize(shape); ++d) {
-      marked[d] = extents_->is_in_mask(axis + d) ? shape[d] : 1;
+      marked[d] = batch_->is_in_mask(axis + d) ? shape[d] : 1;
     }
-    mark_true(canvas.frame(cell, axis, marked), marked,
-              IntArrayRef(canvas.block().strides).slice(axis));
+    mark_true(padder.frame(cell, axis, marked), marked,
+              IntArrayRef(padder.block().strides).slice(axis));
   });
 }
 
-at::Tensor ObjectRows::pad_with_aten(const Padding& padding, const at::Tensor& mask,
-                                     const Place& place) {
+at::Tensor PythonRows::pad_with_aten(const Padding& padding, const at::Tensor& mask,
+                                     const PlaceOptions& place) {
   static Imported scatter("torch_dlpack_ext._aten", "scatter");
   int64_t count = 0;
   for_each_piece(nullptr, [&](py::handle, int64_t, IntArrayRef shape, std::byte*) {
@@ -135,10 +136,10 @@ at::Tensor ObjectRows::pad_with_aten(const Padding& padding, const at::Tensor& m
   const at::Tensor values = join(count, place);
   std::ignore = padding.value.as(values.scalar_type(), locate_);
   return unpack_tensor(scatter.get()(wrap_tensor(values), wrap_tensor(mask),
-                                     tuple_of_ints(extents_->shape()), padding.value.number()));
+                                     tuple_of_ints(batch_->shape()), padding.value.number()));
 }
 
-at::Tensor ObjectRows::join(IntArrayRef shape, const Place& place) {
+at::Tensor PythonRows::join(IntArrayRef shape, const PlaceOptions& place) {
   const auto pass = [&](RowWriter* writer, const Block& result) {
     std::byte* next = result.data;
     for_each_piece(nullptr, [&](py::handle piece, int64_t, IntArrayRef own, std::byte*) {
@@ -151,11 +152,11 @@ at::Tensor ObjectRows::join(IntArrayRef shape, const Place& place) {
     });
     return writer != nullptr;
   };
-  return fill_result(survey_, shape, place.from(home()), Layout::Joined, /*normalises=*/false,
+  return fill_result(context_, shape, place.from(home()), Layout::Joined, /*normalises=*/false,
                      pass);
 }
 
-void ObjectRows::write_offsets(int64_t* offsets) const {
+void PythonRows::write_offsets(int64_t* offsets) const {
   const bool is_one_array = bool(pieces_.front());
   offsets[0] = 0;
   for (int64_t row = 0; row < lengths_.front(); ++row) {

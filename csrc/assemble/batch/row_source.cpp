@@ -7,16 +7,16 @@
 
 namespace tde {
 
-std::unique_ptr<RaggedRows> RaggedRows::read(py::handle rows, std::optional<ScalarType> dtype,
-                                             const FillValue& nulls,
-                                             const TransformArguments& transform) {
+std::unique_ptr<RowSource> RowSource::read(py::handle rows, std::optional<ScalarType> dtype,
+                                           const FillValue& nulls,
+                                           const TransformArguments& transform) {
   const Traits traits = classify(rows);
   std::optional<OwnedColumn> read =
       traits.kind == Kind::Other ? read_list_column(rows, traits) : std::nullopt;
   if (!read) {
-    return std::make_unique<ObjectRows>(rows, dtype, nulls, transform);
+    return std::make_unique<PythonRows>(rows, dtype, nulls, transform);
   }
-  DtypeSearch search(dtype);
+  DtypeInference search(dtype);
   transform.prepare(search);
   search.note(read->column.leaf().element.type);
   return std::make_unique<ColumnRows>(std::move(read->column),

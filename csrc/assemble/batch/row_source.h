@@ -12,22 +12,22 @@ struct Padding {
   bool is_left = false;
 };
 
-class RaggedRows {
+class RowSource {
  public:
   /// `dtype` is the caller's. `nulls` and `transform` must outlive the result.
-  static std::unique_ptr<RaggedRows> read(py::handle rows, std::optional<ScalarType> dtype,
-                                          const FillValue& nulls,
-                                          const TransformArguments& transform);
+  static std::unique_ptr<RowSource> read(py::handle rows, std::optional<ScalarType> dtype,
+                                         const FillValue& nulls,
+                                         const TransformArguments& transform);
 
-  RaggedRows() = default;
-  RaggedRows(const RaggedRows&) = delete;
-  RaggedRows& operator=(const RaggedRows&) = delete;
-  virtual ~RaggedRows() = default;
+  RowSource() = default;
+  RowSource(const RowSource&) = delete;
+  RowSource& operator=(const RowSource&) = delete;
+  virtual ~RowSource() = default;
 
   /// With the batch's own axis. If every row is empty, it is at least `least`.
   virtual int64_t find_ndim(int64_t least) = 0;
   /// Checks the rows' shapes, and tells `extents`, which must outlive the calls below.
-  virtual void measure(Extents& extents) = 0;
+  virtual void measure(BatchShape& extents) = 0;
   /// Where the rows are, which is where the result goes unless the caller says otherwise.
   [[nodiscard]] virtual c10::Device home() const = 0;
 
@@ -36,16 +36,16 @@ class RaggedRows {
                          const Placement& placement) = 0;
   /// The batch before any permuting or normalising, whatever the rows are. `mask` is from mark().
   virtual at::Tensor pad_with_aten(const Padding& padding, const at::Tensor& mask,
-                                   const Place& place) = 0;
+                                   const PlaceOptions& place) = 0;
   /// Makes later results hold the values as they are before any normalising, and returns the dtype
   /// that the normalised result is to have.
   virtual ScalarType stage() = 0;
   /// Writes true where pad() puts values, and false elsewhere. `mask` has the batch's axes, but an
-  /// extent of 1 along those that are not Extents::is_in_mask().
+  /// extent of 1 along those that are not BatchShape::is_in_mask().
   virtual void mark(const Block& mask, bool pads_left) = 0;
 
   /// All the values, row after row, in a tensor of `shape`.
-  virtual at::Tensor join(IntArrayRef shape, const Place& place) = 0;
+  virtual at::Tensor join(IntArrayRef shape, const PlaceOptions& place) = 0;
   /// Writes the running total of the rows' lengths along axis 1, which is the only ragged one.
   virtual void write_offsets(int64_t* offsets) const = 0;
 };

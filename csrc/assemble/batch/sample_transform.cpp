@@ -51,10 +51,10 @@ struct Term {
 /// `check` is given the shape before any value is read.
 Term read_values(py::handle given, const char* name, c10::function_ref<void(IntArrayRef)> check) {
   const auto locate = [name](IntArrayRef index) { return name + index_text(index); };
-  Survey survey(Rules::Exact, ScalarType::Double, locate);
-  const Outline outline = find_outline(survey, given);
-  check(outline.shape);
-  Term term{outline.shape, {}, outline.device && outline.device->is_meta()};
+  WalkContext context(Rules::Exact, ScalarType::Double, locate);
+  const DiscoveredShape found = discover_shape(context, given);
+  check(found.shape);
+  Term term{found.shape, {}, found.device && found.device->is_meta()};
   if (term.needs_aten) {
     return term;
   }
@@ -65,8 +65,8 @@ Term read_values(py::handle given, const char* name, c10::function_ref<void(IntA
                 term.shape,
                 row_major_strides(term.shape, sizeof(double)),
                 {ScalarType::Double}});
-    survey.keeps_history = keeps_history;
-    write_row(survey, given, term.shape, writer);
+    context.keeps_history = keeps_history;
+    write_row(context, given, term.shape, writer);
     writer.flush();
     return writer.deferred().empty();
   };
@@ -79,7 +79,7 @@ Term read_values(py::handle given, const char* name, c10::function_ref<void(IntA
 
 }  // namespace
 
-void TransformArguments::prepare(DtypeSearch& dtype) const {
+void TransformArguments::prepare(DtypeInference& dtype) const {
   if (!normalises()) {
     return;
   }
@@ -91,14 +91,14 @@ void TransformArguments::prepare(DtypeSearch& dtype) const {
   dtype.want_floats();
 }
 
-ScalarType stage_without_rounding(Survey& survey, c10::function_ref<void()> infer) {
+ScalarType stage_without_rounding(WalkContext& context, c10::function_ref<void()> infer) {
   infer();
-  const ScalarType result = survey.dtype.type();
-  survey.dtype = DtypeSearch(std::nullopt);
+  const ScalarType result = context.dtype.type();
+  context.dtype = DtypeInference(std::nullopt);
   infer();
-  if (!survey.dtype.is_uniform()) {
-    survey.dtype = DtypeSearch(c10::isComplexType(survey.dtype.type()) ? ScalarType::ComplexDouble
-                                                                       : ScalarType::Double);
+  if (!context.dtype.is_uniform()) {
+    context.dtype = DtypeInference(
+        c10::isComplexType(context.dtype.type()) ? ScalarType::ComplexDouble : ScalarType::Double);
   }
   return result;
 }

@@ -18,12 +18,12 @@ struct TransformArguments {
     return !scale.is_none() || !mean.is_none() || !deviation.is_none();
   }
   /// Call it before the search has met a value. Normalised values need a floating dtype.
-  void prepare(DtypeSearch& dtype) const;
+  void prepare(DtypeInference& dtype) const;
 };
 
-/// Gives the survey a dtype that holds the values as they are before ATen's arithmetic, and returns
-/// that of the result. `infer` takes the survey over all the data.
-ScalarType stage_without_rounding(Survey& survey, c10::function_ref<void()> infer);
+/// Gives the context a dtype that holds the values as they are before ATen's arithmetic, and
+/// returns that of the result. `infer` takes the context over all the data.
+ScalarType stage_without_rounding(WalkContext& context, c10::function_ref<void()> infer);
 
 class SampleTransform {
  public:

@@ -19,34 +19,32 @@ class Stacking {
       : arrays_(arrays),
         dtype_(dtype),
         normalises_(arguments.normalises()),
-        survey_(Rules::Exact, dtype, locate_in_arrays),
-        outline_(outline_batch(arguments)),
-        transform_(arguments, outline_.shape) {}
+        context_(Rules::Exact, dtype, locate_in_arrays),
+        found_(outline_batch(arguments)),
+        transform_(arguments, found_.shape) {}
 
   /// Where the samples are, which is where the batch goes unless the caller says otherwise.
-  [[nodiscard]] c10::Device home() const {
-    return outline_.device.value_or(default_tensor_device());
-  }
+  [[nodiscard]] c10::Device home() const { return found_.device.value_or(default_tensor_device()); }
 
   at::Tensor build(const Placement& placement) {
-    survey_.keeps_history = true;
+    context_.keeps_history = true;
     at::Tensor batch;
     if (!transform_.needs_aten()) {
-      batch = assemble_dense(survey_, arrays_, outline_.shape, placement, transform_.rendering());
+      batch = assemble_dense(context_, arrays_, found_.shape, placement, transform_.rendering());
     }
     if (!batch.defined()) {
       const std::optional<ScalarType> dtype =
-          normalises_ ? stage_without_rounding(survey_,
-                                               [&] { infer_row(survey_, arrays_, outline_.shape); })
+          normalises_ ? stage_without_rounding(context_,
+                                               [&] { infer_row(context_, arrays_, found_.shape); })
                       : dtype_;
       batch = transform_.apply(
-          assemble_dense(survey_, arrays_, outline_.shape, Placement(placement.device())), dtype);
+          assemble_dense(context_, arrays_, found_.shape, Placement(placement.device())), dtype);
     }
     return placement.settle(std::move(batch));
   }
 
   void require_shape_of_out(IntArrayRef shape) const {
-    if (const Dims wanted = transform_.rendering().result_shape(outline_.shape);
+    if (const Dims wanted = transform_.rendering().result_shape(found_.shape);
         shape != IntArrayRef(wanted)) {
       fail(PyExc_ValueError, "expected out to have the batch's shape, ", tuple_text(wanted),
            ", but found ", tuple_text(shape));
@@ -59,9 +57,9 @@ class Stacking {
     if (transform_.needs_aten() || (normalises_ && c10::isComplexType(destination.element.type))) {
       return false;
     }
-    survey_.keeps_history = tensor.defined();
+    context_.keeps_history = tensor.defined();
     const Block block = transform_.rendering().as_data(destination);
-    CheckedSource source(survey_, arrays_, std::nullopt, block);
+    CheckedSource source(context_, arrays_, std::nullopt, block);
     if (source.needs_aten()) {
       return false;
     }
@@ -73,26 +71,26 @@ class Stacking {
   }
 
  private:
-  Outline outline_batch(const TransformArguments& arguments) {
-    arguments.prepare(survey_.dtype);
-    Outline outline = find_outline(survey_, arrays_);
-    if (outline.shape.empty()) {
+  DiscoveredShape outline_batch(const TransformArguments& arguments) {
+    arguments.prepare(context_.dtype);
+    DiscoveredShape found = discover_shape(context_, arrays_);
+    if (found.shape.empty()) {
       fail(PyExc_TypeError,
            "expected arrays to be a sequence of samples, or an array whose first axis is the "
            "batch, but found a single ",
            type_name(arrays_));
     }
-    if (outline.shape[0] == 0 && !outline.device) {
+    if (found.shape[0] == 0 && !found.device) {
       fail(PyExc_ValueError, "expected at least one sample in arrays, to give the batch its shape");
     }
-    return outline;
+    return found;
   }
 
   py::handle arrays_;
   std::optional<ScalarType> dtype_;
   bool normalises_;
-  Survey survey_;
-  Outline outline_;
+  WalkContext context_;
+  DiscoveredShape found_;
   SampleTransform transform_;
 };
 

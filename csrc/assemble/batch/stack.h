@@ -10,7 +10,7 @@ struct StackArguments {
   std::optional<ScalarType> dtype;
   TransformArguments transform;
   py::handle out;  ///< May be None.
-  Place place;
+  PlaceOptions place;
 };
 
 /// Knows nothing of torch-function modes: a default device must already be in `arguments`.

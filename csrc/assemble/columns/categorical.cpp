@@ -37,7 +37,7 @@ bool find_widths(const Cells& cells, Dims& shape, size_t axis) {
   return false;
 }
 
-Dims shape_of_positions(const Column& column, const Fields& fields) {
+Dims shape_of_positions(const Column& column, const FieldOptions& fields) {
   Dims shape{column.rows()};
   for (const Column* level = &column; level->has_lists(); level = &level->children.front()) {
     if (level->cell) {
@@ -61,7 +61,7 @@ Dims shape_of_positions(const Column& column, const Fields& fields) {
 
 class CategoryWriter {
  public:
-  CategoryWriter(py::handle categories, py::handle nulls, const Fields& fields)
+  CategoryWriter(py::handle categories, py::handle nulls, const FieldOptions& fields)
       : nulls_(nulls), fields_(fields) {
     int64_t position = 0;
     if (PyAnySet_Check(categories.ptr()) || is_mapping(categories) || is_text(categories)) {
@@ -114,7 +114,7 @@ class CategoryWriter {
     if (column.form == Column::Form::FixedBytes ||
         (column.form == Column::Form::Numbers && column.element.encoding != Encoding::Bits)) {
       return write_by_bytes(cells, out, [&](int64_t row) {
-        return PositionCache::key_of(cells.bytes(row), (cells.end() - row) * column.stride);
+        return CategoryCache::key_of(cells.bytes(row), (cells.end() - row) * column.stride);
       });
     }
     for (int64_t row = cells.first; row < cells.end(); ++row, ++index_.back()) {
@@ -189,7 +189,7 @@ class CategoryWriter {
 
   [[gnu::noinline]] int64_t learn_bytes(const Cells& cells, int64_t row) {
     const int64_t position = position_of(cells.object(row, [&] { return where(); }));
-    cache_.add(PositionCache::key_of(cells.bytes(row)), position);
+    cache_.add(CategoryCache::key_of(cells.bytes(row)), position);
     return position;
   }
 
@@ -201,7 +201,7 @@ class CategoryWriter {
     return write_by_bytes(cells, out, [=](int64_t row) {
       const auto start = load<Offset>(offsets + row * sizeof(Offset));
       const auto end = load<Offset>(offsets + (row + 1) * sizeof(Offset));
-      return PositionCache::key_of({heap + start, static_cast<size_t>(end - start)}, last - start);
+      return CategoryCache::key_of({heap + start, static_cast<size_t>(end - start)}, last - start);
     });
   }
 
@@ -211,8 +211,8 @@ class CategoryWriter {
       const auto* view = reinterpret_cast<const char*>(chunk.data) + row * sizeof(StringView);
       const auto size = load<int32_t>(view);
       return size > StringView::kLongestInline
-                 ? PositionCache::key_of(cells.bytes(row))
-                 : PositionCache::key_of({view + sizeof(size), static_cast<size_t>(size)},
+                 ? CategoryCache::key_of(cells.bytes(row))
+                 : CategoryCache::key_of({view + sizeof(size), static_cast<size_t>(size)},
                                          (chunk.length - row) * sizeof(StringView) - sizeof(size));
     });
   }
@@ -257,9 +257,9 @@ class CategoryWriter {
   static constexpr int64_t kRowsBetweenSignals = 1 << 20;
 
   py::handle nulls_;
-  const Fields& fields_;
+  const FieldOptions& fields_;
   py::dict positions_;
-  PositionCache cache_;
+  CategoryCache cache_;
   std::optional<int64_t> fill_;
   IntArrayRef shape_;
   Dims index_{0};
@@ -268,7 +268,7 @@ class CategoryWriter {
 }  // namespace
 
 at::Tensor assemble_categories(const Column& column, py::handle categories, py::handle nulls,
-                               const Fields& fields) {
+                               const FieldOptions& fields) {
   CategoryWriter writer(categories, nulls, fields);
   const Placement placement = fields.place().from(c10::kCPU);
   at::Tensor result = placement.allocate(shape_of_positions(column, fields), ScalarType::Long);

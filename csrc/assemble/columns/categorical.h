@@ -8,6 +8,6 @@ namespace tde {
 /// The result is int64, with a further axis for each level of lists. A value is listed if Python
 /// finds it equal to an entry. Only the entries of a dictionary that some row picks are looked up.
 at::Tensor assemble_categories(const Column& column, py::handle categories, py::handle nulls,
-                               const Fields& fields);
+                               const FieldOptions& fields);
 
 }  // namespace tde

@@ -10,7 +10,7 @@
 
 namespace tde {
 
-class PositionCache {
+class CategoryCache {
  public:
   static constexpr size_t kShortBytes = 16;
 

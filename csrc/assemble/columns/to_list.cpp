@@ -14,7 +14,7 @@ py::object number_in(const Column& column, const Chunk& chunk, int64_t row) {
 
 class ListMaker {
  public:
-  ListMaker(py::handle nulls, const Fields& fields)
+  ListMaker(py::handle nulls, const FieldOptions& fields)
       : fill_(is_text(nulls) ? nulls : Py_None), fields_(fields) {}
 
   py::list list_of(const Column& column) {
@@ -68,7 +68,7 @@ class ListMaker {
   static constexpr uint64_t kRowsBetweenSignals = 1 << 16;
 
   py::handle fill_;
-  const Fields& fields_;
+  const FieldOptions& fields_;
   Dims index_;
   uint64_t made_ = 0;
 };
@@ -127,7 +127,7 @@ py::object Cells::object(int64_t row, c10::function_ref<std::string()> where) co
   return steal_or_throw(decoded);
 }
 
-py::list list_of_column(const Column& column, py::handle nulls, const Fields& fields) {
+py::list list_of_column(const Column& column, py::handle nulls, const FieldOptions& fields) {
   return ListMaker(nulls, fields).list_of(column);
 }
 

@@ -42,6 +42,6 @@ inline bool is_text(py::handle object) {
 
 /// A list with each row as a Python object, and nested lists for lists. A null stays None, unless
 /// `nulls` is a string.
-py::list list_of_column(const Column& column, py::handle nulls, const Fields& fields);
+py::list list_of_column(const Column& column, py::handle nulls, const FieldOptions& fields);
 
 }  // namespace tde

@@ -205,11 +205,11 @@ at::Tensor from_anything(Constructor constructor, py::handle data, const Traits&
          ", which is not an array of numbers; leave out copy=False");
   }
   place();
-  Survey survey(Rules::Items, request.dtype, locate_in_data);
+  WalkContext context(Rules::Items, request.dtype, locate_in_data);
   if (has_protocols) {
-    survey.readings.remember(data, std::move(source));
+    context.sources.remember(data, std::move(source));
   }
-  return assemble_dense(survey, data, find_outline(survey, data).shape,
+  return assemble_dense(context, data, discover_shape(context, data).shape,
                         request.placement(c10::kCPU));
 }
 

@@ -200,12 +200,12 @@ class Collation {
     const auto locate = [&](IntArrayRef index) {
       return index.empty() ? "the batch" : where(index[0]) + index_text(index.slice(1));
     };
-    Survey survey(rules, type, locate);
-    const Outline outline = find_outline(survey, samples);
+    WalkContext context(rules, type, locate);
+    const DiscoveredShape found = discover_shape(context, samples);
     // A worker's batch goes to the main process through shared memory, so it is made there.
-    const Placement placement(outline.device.value_or(c10::kCPU),
+    const Placement placement(found.device.value_or(c10::kCPU),
                               in_worker_ ? Placement::Memory::Shared : Placement::Memory::Heap);
-    return wrap_tensor(assemble_dense(survey, samples, outline.shape, placement));
+    return wrap_tensor(assemble_dense(context, samples, found.shape, placement));
   }
 
   py::object collate_field(py::handle key, py::handle column) {
@@ -265,7 +265,7 @@ class Collation {
     return !worker_info.get()().is_none();
   }
 
-  Path path_;
+  KeyPath path_;
   py::object handlers_ = current_handlers();
   bool has_modes_ = at::impl::torch_function_mode_enabled() || !is_plain_eager();
   bool in_worker_ = is_worker();

@@ -25,17 +25,17 @@ Block Rendering::as_data(Block result) const {
   return block;
 }
 
-at::Tensor assemble_dense(Survey& survey, py::handle data, IntArrayRef shape,
+at::Tensor assemble_dense(WalkContext& context, py::handle data, IntArrayRef shape,
                           const Placement& placement, const Rendering& rendering) {
   const Layout layout = rendering.is_plain() ? Layout::Dense : Layout::Scattered;
-  return fill_result(survey, rendering.result_shape(shape), placement, layout,
+  return fill_result(context, rendering.result_shape(shape), placement, layout,
                      bool(rendering.affine), [&](RowWriter* writer, const Block& result) {
                        if (writer == nullptr) {
-                         infer_row(survey, data, shape);
+                         infer_row(context, data, shape);
                          return false;
                        }
                        writer->aim(rendering.as_data(result), rendering.affine);
-                       return write_row(survey, data, shape, *writer);
+                       return write_row(context, data, shape, *writer);
                      });
 }
 

@@ -17,10 +17,10 @@ struct Rendering {
   [[nodiscard]] Block as_data(Block result) const;
 };
 
-/// `shape` is that of the outline of `data`, or else one that `data` is required to have. The
+/// `shape` is the one discovered for `data`, or else one that `data` is required to have. The
 /// result is undefined if the rendering is not plain, and the data turns out to be complex or to
 /// hold tensors that only ATen can read.
-at::Tensor assemble_dense(Survey& survey, py::handle data, IntArrayRef shape,
+at::Tensor assemble_dense(WalkContext& context, py::handle data, IntArrayRef shape,
                           const Placement& placement, const Rendering& rendering = {});
 
 }  // namespace tde

@@ -11,16 +11,16 @@ namespace {
 
 class Descent {
  public:
-  Descent(Survey& survey, py::handle root, Outline& outline)
-      : survey_(survey), root_(root), outline_(outline) {}
+  Descent(WalkContext& context, py::handle root, DiscoveredShape& found)
+      : context_(context), root_(root), found_(found) {}
 
   void run() {
     py::object item = hold(root_);
     // An object array of no dimensions adds no level, and can still hold itself.
     for (int64_t steps = 0; item; ++steps) {
       item = step(item);
-      if (std::ssize(outline_.shape) > kMaxDims || steps > 3 * kMaxDims) {
-        refuse_depth(survey_.locate({}));
+      if (std::ssize(found_.shape) > kMaxDims || steps > 3 * kMaxDims) {
+        refuse_depth(context_.locate({}));
       }
     }
   }
@@ -29,13 +29,13 @@ class Descent {
   /// Adds what `item` says of the shape. Returns the next item down, or null at a leaf.
   py::object step(py::handle item) {
     const Traits traits = classify(item);
-    DtypeSearch& dtype = survey_.dtype;
+    DtypeInference& dtype = context_.dtype;
     switch (traits.kind) {
       case Kind::ListOrTuple:
       case Kind::Range:
         return enter(item);
       case Kind::Bytes:
-        if (survey_.rules == Rules::Exact) {
+        if (context_.rules == Rules::Exact) {
           break;
         }
         if (dtype.is_given()) {
@@ -45,7 +45,7 @@ class Descent {
       case Kind::String:
         // torch takes a string in a list for a sequence of strings, and runs out of dimensions.
         refuse_string(item, where(),
-                      outline_.shape.empty() || survey_.rules == Rules::Exact ||
+                      found_.shape.empty() || context_.rules == Rules::Exact ||
                               classify(root_).kind == Kind::NdArray
                           ? PyExc_TypeError
                           : PyExc_ValueError);
@@ -67,15 +67,15 @@ class Descent {
         throw SymbolicValue();
       case Kind::Tensor: {
         const at::Tensor& tensor = unpack_tensor(item);
-        return end_with_array(shape_as_item(shape_of(tensor), traits.kind, survey_.rules),
+        return end_with_array(shape_as_item(shape_of(tensor), traits.kind, context_.rules),
                               value_type(tensor), tensor.device());
       }
       case Kind::NdArray:
         if (ArrayView view;
             (traits.library->has_mask ||
-             is_taken_whole(traits, survey_.rules, survey_.root_is_item || !item.is(root_))) &&
+             is_taken_whole(traits, context_.rules, context_.root_is_item || !item.is(root_))) &&
             view_ndarray(item, view)) {
-          return end_with_array(shape_as_item(view.shape, traits.kind, survey_.rules),
+          return end_with_array(shape_as_item(view.shape, traits.kind, context_.rules),
                                 view.element.type, c10::kCPU);
         }
         break;
@@ -83,9 +83,9 @@ class Descent {
       case Kind::Other:
         break;
     }
-    const Interpretation& source = *survey_.readings.recall(item, traits).source;
+    const Interpretation& source = *context_.sources.recall(item, traits).source;
     if (source.view) {
-      return end_with_array(shape_as_item(source.view->shape, traits.kind, survey_.rules),
+      return end_with_array(shape_as_item(source.view->shape, traits.kind, context_.rules),
                             source.type(), device_of(*source.view));
     }
     // With no items, it is a number of some other class, or an error for the walk to raise.
@@ -101,11 +101,11 @@ class Descent {
     }
     py::object first;
     if (length == 0) {
-      survey_.dtype.note_empty(survey_.rules);
+      context_.dtype.note_empty(context_.rules);
     } else {
       first = is_builtin ? first_with_a_say(sequence) : first_item(sequence);
     }
-    outline_.shape.push_back(length);
+    found_.shape.push_back(length);
     return first;
   }
 
@@ -113,7 +113,7 @@ class Descent {
   py::object first_with_a_say(py::handle list) const {
     PyObject* const* item = PySequence_Fast_ITEMS(list.ptr());
     PyObject* const* last = item + PySequence_Fast_GET_SIZE(list.ptr()) - 1;
-    while (*item == Py_None && item != last && survey_.nulls != nullptr) {
+    while (*item == Py_None && item != last && context_.nulls != nullptr) {
       ++item;
     }
     return hold(*item);
@@ -134,26 +134,26 @@ class Descent {
   }
 
   py::object end_with_array(IntArrayRef shape, ScalarType type, c10::Device device) {
-    outline_.shape.append(shape.begin(), shape.end());
-    outline_.device = device;
-    survey_.starts_on_device |= !device.is_cpu();
-    survey_.dtype.note(type);
+    found_.shape.append(shape.begin(), shape.end());
+    found_.device = device;
+    context_.starts_on_device |= !device.is_cpu();
+    context_.dtype.note(type);
     return {};
   }
 
-  [[nodiscard]] std::string where() const { return survey_.locate(Dims(outline_.shape.size())); }
+  [[nodiscard]] std::string where() const { return context_.locate(Dims(found_.shape.size())); }
 
-  Survey& survey_;
+  WalkContext& context_;
   py::handle root_;
-  Outline& outline_;
+  DiscoveredShape& found_;
 };
 
 }  // namespace
 
-Outline find_outline(Survey& survey, py::handle data) {
-  Outline outline;
-  Descent(survey, data, outline).run();
-  return outline;
+DiscoveredShape discover_shape(WalkContext& context, py::handle data) {
+  DiscoveredShape found;
+  Descent(context, data, found).run();
+  return found;
 }
 
 }  // namespace tde

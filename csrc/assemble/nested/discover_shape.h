@@ -6,12 +6,12 @@
 
 namespace tde {
 
-struct Outline {
+struct DiscoveredShape {
   Dims shape;
   std::optional<c10::Device> device;  ///< Of the first array, if the first leaf is one.
 };
 
-/// Also gives `survey` the dtype of the first leaf, as a first guess at that of the whole.
-Outline find_outline(Survey& survey, py::handle data);
+/// Also gives `context` the dtype of the first leaf, as a first guess at that of the whole.
+DiscoveredShape discover_shape(WalkContext& context, py::handle data);
 
 }  // namespace tde

@@ -13,7 +13,7 @@ namespace {
 at::Tensor splice(const at::Tensor& written, const std::vector<DeferredTensor>& deferred,
                   c10::Device device, bool keeps_history) {
   // The host does not wait for the tensors on a device, and so must not for the rest either.
-  const Placement placement = device.is_cpu() ? Placement() : Place{device}.from(device);
+  const Placement placement = device.is_cpu() ? Placement() : PlaceOptions{device}.from(device);
   const ScalarType type = written.scalar_type();
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   std::vector<at::Tensor> pieces;
@@ -43,16 +43,16 @@ at::Tensor splice(const at::Tensor& written, const std::vector<DeferredTensor>& 
 
 }  // namespace
 
-at::Tensor fill_result(Survey& survey, IntArrayRef shape, const Placement& placement, Layout layout,
-                       bool normalises, Pass pass) {
-  DtypeSearch& dtype = survey.dtype;
+at::Tensor fill_result(WalkContext& context, IntArrayRef shape, const Placement& placement,
+                       Layout layout, bool normalises, Pass pass) {
+  DtypeInference& dtype = context.dtype;
   if (!placement.needs_values()) {
     pass(nullptr, {});
     return placement.allocate_on_device(shape, dtype.type());
   }
   // If the data starts on a device, this is most likely never written, and not worth pinning.
   const Placement host =
-      survey.starts_on_device && !placement.device().is_cpu() ? Placement() : placement;
+      context.starts_on_device && !placement.device().is_cpu() ? Placement() : placement;
   at::Tensor result = host.allocate(shape, dtype.type());
   at::Tensor first_try;
   // Once the dtype is settled a pass either finishes or raises, so there are at most two.
@@ -60,7 +60,7 @@ at::Tensor fill_result(Survey& survey, IntArrayRef shape, const Placement& place
     if (normalises && c10::isComplexType(dtype.type())) {
       return {};
     }
-    RowWriter writer(dtype.type(), survey.rules);
+    RowWriter writer(dtype.type(), context.rules);
     writer.set_result(placement.device(), /*is_dense=*/layout == Layout::Dense);
     if (pass(&writer, block_of(result, /*for_writing=*/true))) {
       writer.flush();
@@ -69,9 +69,9 @@ at::Tensor fill_result(Survey& survey, IntArrayRef shape, const Placement& place
       }
       return layout == Layout::Scattered
                  ? at::Tensor()
-                 : splice(result, writer.deferred(), placement.device(), survey.keeps_history);
+                 : splice(result, writer.deferred(), placement.device(), context.keeps_history);
     }
-    if (survey.readings.any_stored()) {
+    if (context.sources.any_stored()) {
       first_try = result;  // The second pass reads some of its sources back from here.
     }
     if (dtype.type() != result.scalar_type()) {

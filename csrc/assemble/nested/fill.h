@@ -23,7 +23,7 @@ using Pass = c10::function_ref<bool(RowWriter* writer, const Block& result)>;
 
 /// The result is undefined if only ATen can make it: if a Scattered one has tensors that cannot be
 /// read here, or if it `normalises` complex values.
-at::Tensor fill_result(Survey& survey, IntArrayRef shape, const Placement& placement, Layout layout,
-                       bool normalises, Pass pass);
+at::Tensor fill_result(WalkContext& context, IntArrayRef shape, const Placement& placement,
+                       Layout layout, bool normalises, Pass pass);
 
 }  // namespace tde

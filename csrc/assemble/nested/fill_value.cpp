@@ -58,7 +58,7 @@ ElementBytes FillValue::as(ScalarType type, Locator locate) const {
       !number_.equal(py::int_(1))) {
     refuse(PyExc_OverflowError);
   }
-  ScalarStore(type, Rules::Exact).store(number_, bytes.data(), where);
+  NumberStore(type, Rules::Exact).store(number_, bytes.data(), where);
   if (c10::isFloatingType(type) && has_overflowed(PyFloat_AsDouble(number_.ptr()), bytes, type)) {
     refuse(PyExc_OverflowError);
   }

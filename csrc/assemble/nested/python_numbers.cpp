@@ -73,7 +73,7 @@ int64_t count_run(PyObject* const* items, int64_t count, KindSet kinds) {
   return end - items;
 }
 
-ScalarStore::ScalarStore(ScalarType type, Rules rules)
+NumberStore::NumberStore(ScalarType type, Rules rules)
     : type_(type),
       rules_(rules),
       range_(is_integer(type) ? range_for(type, rules) : copy::Range{}),
@@ -81,12 +81,12 @@ ScalarStore::ScalarStore(ScalarType type, Rules rules)
           type, []<class T>(std::type_identity<T>) -> Run { return tde::store_run<T>; })) {}
 
 template <class T>
-void ScalarStore::put(T value, std::byte* out) const {
+void NumberStore::put(T value, std::byte* out) const {
   const copy::Conversion convert({c10::CppTypeToScalarType<T>::value}, type_);
   convert(out, reinterpret_cast<const std::byte*>(&value), 1);
 }
 
-void ScalarStore::store_integer(py::handle number, std::byte* out, Locator locate) const {
+void NumberStore::store_integer(py::handle number, std::byte* out, Locator locate) const {
   if (PyFloat_Check(number.ptr())) {
     const double real = PyFloat_AS_DOUBLE(number.ptr());
     if (type_ != ScalarType::Bool && !range_.holds(real)) {
@@ -121,7 +121,7 @@ void ScalarStore::store_integer(py::handle number, std::byte* out, Locator locat
   raise_misfit(integer, type_, rules_, locate({}));
 }
 
-void ScalarStore::store(py::handle number, std::byte* out, Locator locate) const {
+void NumberStore::store(py::handle number, std::byte* out, Locator locate) const {
   if (run_ == nullptr) {
     fail(PyExc_RuntimeError, "cannot store Python numbers as ", dtype_name(type_));
   }

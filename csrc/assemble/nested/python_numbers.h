@@ -16,9 +16,9 @@ constexpr KindSet kAllKinds = ~0U;
 /// How many of the leading items are exact bools, ints or floats of the `kinds` given.
 int64_t count_run(PyObject* const* items, int64_t count, KindSet kinds);
 
-class ScalarStore {
+class NumberStore {
  public:
-  ScalarStore(ScalarType type, Rules rules);
+  NumberStore(ScalarType type, Rules rules);
 
   /// Stores the leading items that count_run() would count, stopping at one that does not fit, and
   /// returns how many. No Python code runs.

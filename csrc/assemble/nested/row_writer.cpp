@@ -11,7 +11,7 @@ namespace tde {
 void RowWriter::aim(std::byte* data, IntArrayRef strides, Affine affine) {
   // Numbers that are to be normalised are first read as doubles.
   if (bool(affine) != bool(affine_)) {
-    scalars_ = ScalarStore(affine ? ScalarType::Double : type_, rules_);
+    numbers_ = NumberStore(affine ? ScalarType::Double : type_, rules_);
   }
   affine_ = affine;
   data_ = data;
@@ -33,7 +33,7 @@ int64_t RowWriter::share_numbers(PyObject* const* items, int64_t count, KindSet 
   std::byte* const out = address(at);
   const int64_t distance = step(at);
   // Most lists that hold anything else show it early, and are not worth waking a thread for.
-  if (const int64_t done = scalars_.store_run(items, kTrial, kinds, out, distance); done < kTrial) {
+  if (const int64_t done = numbers_.store_run(items, kTrial, kinds, out, distance); done < kTrial) {
     return done;
   }
   std::atomic<int64_t> stop = count;
@@ -44,7 +44,7 @@ int64_t RowWriter::share_numbers(PyObject* const* items, int64_t count, KindSet 
         if (first >= stop) {
           return;
         }
-        const int64_t end = first + scalars_.store_run(items + first, last - first, kinds,
+        const int64_t end = first + numbers_.store_run(items + first, last - first, kinds,
                                                        out + first * distance, distance);
         for (int64_t earliest = stop; end < last && end < earliest;) {
           earliest = stop.compare_exchange_weak(earliest, end) ? end : earliest;
@@ -57,7 +57,7 @@ int64_t RowWriter::normalise_numbers(PyObject* const* items, int64_t count, Kind
                                      IntArrayRef at) {
   std::array<double, 512> values;
   const int64_t done =
-      scalars_.store_run(items, std::min(count, std::ssize(values)), kinds,
+      numbers_.store_run(items, std::min(count, std::ssize(values)), kinds,
                          reinterpret_cast<std::byte*>(values.data()), sizeof(double));
   store_values(values.data(), ScalarType::Double, done, at, 0);
   return done;
@@ -80,10 +80,10 @@ void RowWriter::store_values(const void* values, ScalarType type, int64_t count,
 void RowWriter::store_number(py::handle number, IntArrayRef at, Locator locate) {
   flush();
   if (!affine_) {
-    return scalars_.store(number, address(at), locate);
+    return numbers_.store(number, address(at), locate);
   }
   double value = 0;
-  scalars_.store(number, reinterpret_cast<std::byte*>(&value), locate);
+  numbers_.store(number, reinterpret_cast<std::byte*>(&value), locate);
   store_values(&value, ScalarType::Double, 1, at, 0);
 }
 

@@ -21,7 +21,7 @@ struct DeferredTensor {
 class RowWriter {
  public:
   /// Until it is aimed, a writer checks the values that it is given, and stores none.
-  RowWriter(ScalarType type, Rules rules) : type_(type), rules_(rules), scalars_(type, rules) {}
+  RowWriter(ScalarType type, Rules rules) : type_(type), rules_(rules), numbers_(type, rules) {}
 
   /// `block` has the writer's dtype, and must stay valid until flush().
   /// An `affine` is applied to every value, and its axis is one of the block's.
@@ -46,14 +46,14 @@ class RowWriter {
     return is_aimed() ? data_ + offset(at) : discarded_.data();
   }
 
-  /// Stores the leading items as ScalarStore::store_run() does, the first of them at `at`.
+  /// Stores the leading items as NumberStore::store_run() does, the first of them at `at`.
   int64_t store_numbers(PyObject* const* items, int64_t count, KindSet kinds, IntArrayRef at) {
     if (affine_) {
       return normalise_numbers(items, count, kinds, at);
     }
     return count >= kLeastSharedRun && is_aimed()
                ? share_numbers(items, count, kinds, at)
-               : scalars_.store_run(items, count, kinds, address(at), step(at));
+               : numbers_.store_run(items, count, kinds, address(at), step(at));
   }
   /// Stores any number, or raises. It may run Python code.
   void store_number(py::handle number, IntArrayRef at, Locator locate);
@@ -106,7 +106,7 @@ class RowWriter {
 
   ScalarType type_;
   Rules rules_;
-  ScalarStore scalars_;
+  NumberStore numbers_;
   std::byte* data_ = nullptr;
   Dims strides_;
   Affine affine_;

@@ -54,13 +54,13 @@ void refuse_string(py::handle object, const std::string& where, PyObject* error)
            : "encode the strings as numbers first, as as_tensors() does with categories=");
 }
 
-std::string Position::where(size_t depth, IntArrayRef inner) const {
+std::string ShapeCheck::where(size_t depth, IntArrayRef inner) const {
   Dims whole(index(depth));
   whole.append(inner.begin(), inner.end());
   return locate_(whole);
 }
 
-void Position::mismatch(size_t depth, PyObject* error, const std::string& found) const {
+void ShapeCheck::mismatch(size_t depth, PyObject* error, const std::string& found) const {
   const IntArrayRef rest = expected(depth);
   std::string wanted = rest.empty() ? "a number" : "shape " + tuple_text(rest);
   if (!rest.empty() && rules_ == Rules::Items) {
@@ -75,7 +75,7 @@ void Position::mismatch(size_t depth, PyObject* error, const std::string& found)
        rules_ == Rules::Stack ? kUnequalSamples : "", is_ragged ? advice_if_ragged_ : "");
 }
 
-void Position::refuse_sequence(py::handle object, int64_t length, size_t depth) const {
+void ShapeCheck::refuse_sequence(py::handle object, int64_t length, size_t depth) const {
   std::unordered_map<PyObject*, int64_t> cleared;
   if (runs_deeper(object.ptr(), kMaxDims - static_cast<int64_t>(depth), cleared)) {
     refuse_depth(where(depth));
@@ -84,21 +84,21 @@ void Position::refuse_sequence(py::handle object, int64_t length, size_t depth) 
            c10::str("a ", type_name(object), " of length ", length));
 }
 
-void Position::refuse_count(py::handle object, int64_t count, bool has_more, size_t depth) const {
+void ShapeCheck::refuse_count(py::handle object, int64_t count, bool has_more, size_t depth) const {
   mismatch(depth, PyExc_ValueError,
            c10::str("a ", type_name(object), " that yields ", has_more ? "more than " : "", count,
                     " items"));
 }
 
-void Position::require_scalar(py::handle object, size_t depth) const {
+void ShapeCheck::require_scalar(py::handle object, size_t depth) const {
   if (depth != shape_.size()) {
     mismatch(depth, PyExc_TypeError,
              c10::str("a single ", type_name(object), ", which is not a sequence"));
   }
 }
 
-void Position::require_array(Dims& shape, Kind kind, size_t depth,
-                             bool takes_tensor_as_number) const {
+void ShapeCheck::require_array(Dims& shape, Kind kind, size_t depth,
+                               bool takes_tensor_as_number) const {
   const IntArrayRef rest = expected(depth);
   if (std::equal(shape.begin(), shape.end(), rest.begin(), rest.end(), std::equal_to<>())) {
     return;

@@ -19,10 +19,10 @@ constexpr const char* kUnequalSamples = "; stack expects each tensor to be equal
 [[noreturn]] void refuse_string(py::handle object, const std::string& where, PyObject* error);
 
 /// A `depth` is the number of sequences around an item, and so of the indices that lead to it.
-class Position {
+class ShapeCheck {
  public:
   /// `shape` and `locate` must outlive the position.
-  Position(IntArrayRef shape, Rules rules, Locator locate, const char* advice_if_ragged)
+  ShapeCheck(IntArrayRef shape, Rules rules, Locator locate, const char* advice_if_ragged)
       : shape_(shape),
         index_(shape.size()),
         rules_(rules),

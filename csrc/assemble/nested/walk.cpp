@@ -45,7 +45,7 @@ void Walk::visit(py::handle object, size_t depth) {
     case Kind::Tensor:
       return visit_tensor(object, depth);
     case Kind::Bytes:
-      if (survey_.rules == Rules::Exact && levels_below(depth) > 0) {
+      if (context_.rules == Rules::Exact && levels_below(depth) > 0) {
         return visit_foreign(object, traits, depth);
       }
       if (dtype_.is_given() && levels_below(depth) > 0) {
@@ -53,22 +53,22 @@ void Walk::visit(py::handle object, size_t depth) {
       }
       [[fallthrough]];
     case Kind::String:
-      refuse_string(object, position_.where(depth), PyExc_TypeError);
+      refuse_string(object, check_.where(depth), PyExc_TypeError);
     case Kind::Symbolic:
-      if (survey_.rules == Rules::Items) {
+      if (context_.rules == Rules::Items) {
         throw SymbolicValue();
       }
       return visit_unknown(object, depth);
     case Kind::Storage:
     case Kind::Other:
-      return object.is_none() && survey_.nulls != nullptr ? visit_null(depth)
-                                                          : visit_foreign(object, traits, depth);
+      return object.is_none() && context_.nulls != nullptr ? visit_null(depth)
+                                                           : visit_foreign(object, traits, depth);
   }
 }
 
 void Walk::visit_list(py::handle list, size_t depth) {
   const int64_t length = PySequence_Fast_GET_SIZE(list.ptr());
-  position_.require_sequence(list, length, depth);
+  check_.require_sequence(list, length, depth);
   if (length == 0) {
     return note_empty();
   }
@@ -76,10 +76,10 @@ void Walk::visit_list(py::handle list, size_t depth) {
     return;
   }
   const bool holds_numbers = levels_below(depth) == 1;
-  const IntArrayRef at = position_.index(depth + 1);
+  const IntArrayRef at = check_.index(depth + 1);
   for (int64_t i = 0; i < length;) {
     PyObject* const* items = PySequence_Fast_ITEMS(list.ptr()) + i;
-    position_.enter(depth, i);
+    check_.enter(depth, i);
     // Runs of plain numbers, and of arrays of one layout, are taken without a visit to each.
     int64_t done = 0;
     if (holds_numbers) {
@@ -97,7 +97,7 @@ void Walk::visit_list(py::handle list, size_t depth) {
     i += std::max<int64_t>(done, 1);
     tick(done == 0 ? kItemWork : done);
     if (PySequence_Fast_GET_SIZE(list.ptr()) != length) {
-      fail(PyExc_RuntimeError, "the list at ", position_.where(depth),
+      fail(PyExc_RuntimeError, "the list at ", check_.where(depth),
            " changed size while it was being converted");
     }
   }
@@ -116,13 +116,13 @@ void Walk::visit_range(py::handle range, size_t depth) {
   if (length < 2 || levels_below(depth) != 1 || !small(0, first) || !small(length - 1, last)) {
     return visit_iterable(range, depth);
   }
-  position_.require_sequence(range, length, depth);
+  check_.require_sequence(range, length, depth);
   note(Kind::Int);
   if (writer_ == nullptr) {
     return;
   }
   if (is_integer(dtype_.type())) {
-    const copy::Range limits = range_for(dtype_.type(), survey_.rules);
+    const copy::Range limits = range_for(dtype_.type(), context_.rules);
     if (!limits.holds(first) || !limits.holds(last)) {
       return visit_iterable(range, depth);  // Finds the value at fault.
     }
@@ -130,8 +130,8 @@ void Walk::visit_range(py::handle range, size_t depth) {
   const int64_t step = (last - first) / (length - 1);
   for (int64_t done = 0; done < length && writer_->is_aimed(); done += kSignalInterval) {
     const int64_t count = std::min(length - done, kSignalInterval);
-    position_.enter(depth, done);
-    writer_->store_range(first + done * step, step, count, position_.index(depth + 1));
+    check_.enter(depth, done);
+    writer_->store_range(first + done * step, step, count, check_.index(depth + 1));
     tick(count);
   }
 }
@@ -139,9 +139,9 @@ void Walk::visit_range(py::handle range, size_t depth) {
 void Walk::visit_iterable(py::handle iterable, size_t depth) {
   flush();
   if (PySequence_Check(iterable.ptr()) != 0) {
-    position_.require_sequence(iterable, static_cast<int64_t>(py::len(iterable)), depth);
+    check_.require_sequence(iterable, static_cast<int64_t>(py::len(iterable)), depth);
   }
-  const int64_t length = position_.expected(depth)[0];
+  const int64_t length = check_.expected(depth)[0];
   if (length == 0) {
     note_empty();
   }
@@ -149,7 +149,7 @@ void Walk::visit_iterable(py::handle iterable, size_t depth) {
     return;
   }
   const py::object iterator = steal_or_throw(PyObject_GetIter(iterable.ptr()));
-  survey_.met_lazy_values |= !holds_its_items(iterable);
+  context_.met_lazy_values |= !holds_its_items(iterable);
   for (int64_t i = 0;; ++i) {
     const auto item = py::reinterpret_steal<py::object>(PyIter_Next(iterator.ptr()));
     if (PyErr_Occurred() != nullptr) {
@@ -159,9 +159,9 @@ void Walk::visit_iterable(py::handle iterable, size_t depth) {
       return;
     }
     if (!item || i == length) {
-      position_.refuse_count(iterable, i, /*has_more=*/bool(item), depth);
+      check_.refuse_count(iterable, i, /*has_more=*/bool(item), depth);
     }
-    position_.enter(depth, i);
+    check_.enter(depth, i);
     visit(item, depth + 1);
     flush();  // The next item may be the same buffer, refilled.
     tick(kItemWork);
@@ -169,11 +169,10 @@ void Walk::visit_iterable(py::handle iterable, size_t depth) {
 }
 
 void Walk::visit_number(py::handle number, Kind kind, size_t depth) {
-  position_.require_scalar(number, depth);
+  check_.require_scalar(number, depth);
   note(kind);
   PyObject* item = number.ptr();
-  if (writer_ == nullptr ||
-      writer_->store_numbers(&item, 1, kAllKinds, position_.index(depth)) == 1) {
+  if (writer_ == nullptr || writer_->store_numbers(&item, 1, kAllKinds, check_.index(depth)) == 1) {
     return;
   }
   if (dtype_.is_open() && PyLong_CheckExact(item) && is_integer(dtype_.type())) {
@@ -186,10 +185,10 @@ void Walk::visit_numpy_scalar(py::handle scalar, ScalarType type, size_t depth) 
   if (type == ScalarType::Undefined) {
     return visit_unknown(scalar, depth);
   }
-  position_.require_scalar(scalar, depth);
+  check_.require_scalar(scalar, depth);
   if (type == dtype_.type() && writer_ != nullptr && !writer_->normalises()) {
     note(type);
-    std::memcpy(writer_->address(position_.index(depth)), numpy_scalar_data(scalar), size_of(type));
+    std::memcpy(writer_->address(check_.index(depth)), numpy_scalar_data(scalar), size_of(type));
     return;
   }
   ArrayView view = view_numpy_scalar(scalar, type);
@@ -197,13 +196,13 @@ void Walk::visit_numpy_scalar(py::handle scalar, ScalarType type, size_t depth) 
 }
 
 bool Walk::admit_null(size_t depth) {
-  const FillValue& nulls = *survey_.nulls;
+  const FillValue& nulls = *context_.nulls;
   if (!nulls.is_given()) {
-    refuse_null(position_.where(depth));
+    refuse_null(check_.where(depth));
   }
   if (writer_ != nullptr && !nulls.fits(dtype_.type())) {
     if (!dtype_.is_open()) {
-      std::ignore = nulls.as(dtype_.type(), [&](IntArrayRef) { return position_.where(depth); });
+      std::ignore = nulls.as(dtype_.type(), [&](IntArrayRef) { return check_.where(depth); });
     }
     stop_writing();  // A later item may yet widen the dtype.
   }
@@ -217,10 +216,10 @@ void Walk::visit_null(size_t depth) {
     return;
   }
   if (levels_below(depth) == 0) {
-    return store_number(survey_.nulls->number(), depth);
+    return store_number(context_.nulls->number(), depth);
   }
-  for (int64_t i = 0; i < position_.expected(depth)[0]; ++i) {
-    position_.enter(depth, i);
+  for (int64_t i = 0; i < check_.expected(depth)[0]; ++i) {
+    check_.enter(depth, i);
     visit_null(depth + 1);
     tick(kItemWork);
   }
@@ -229,18 +228,18 @@ void Walk::visit_null(size_t depth) {
 /// An object that is neither an array nor a sequence is usable only with a dtype, as a number or as
 /// a row.
 void Walk::visit_unknown(py::handle object, size_t depth) {
-  const Rules rules = survey_.rules;
+  const Rules rules = context_.rules;
   const char* advice =
       PyDict_Check(object.ptr()) ? "; as_tensors() converts what a dict holds" : "";
   const bool from_numpy = classify(object).kind == Kind::NumPyScalar;
   if (from_numpy && !(dtype_.is_given() && (rules == Rules::Items || is_long_double(object)))) {
     fail(PyExc_TypeError, "torch has no dtype for the ", type_name(object), " at ",
-         position_.where(depth), "; convert it with .astype() first");
+         check_.where(depth), "; convert it with .astype() first");
   }
   if (!dtype_.is_given()) {
     fail(
         rules == Rules::Items ? PyExc_RuntimeError : PyExc_TypeError, "Could not infer dtype of ",
-        type_name(object), " at ", position_.where(depth),
+        type_name(object), " at ", check_.where(depth),
         rules == Rules::Stack
             ? "; default_collate: batch must contain tensors, numpy arrays, numbers, dicts or lists"
             : ": expected a number, an array or a sequence",
@@ -251,21 +250,21 @@ void Walk::visit_unknown(py::handle object, size_t depth) {
     return visit_iterable(object, depth);
   }
   if (rules == Rules::Exact && PyNumber_Check(object.ptr()) == 0) {
-    fail(PyExc_TypeError, "expected a number, an array or a sequence at ", position_.where(depth),
+    fail(PyExc_TypeError, "expected a number, an array or a sequence at ", check_.where(depth),
          ", but found ", type_name(object), advice);
   }
-  position_.require_scalar(object, depth);
+  check_.require_scalar(object, depth);
   if (writer_ != nullptr) {
     store_number(object, depth);
   }
 }
 
-void infer_row(Survey& survey, py::handle row, IntArrayRef shape) {
-  Walk(survey, row, shape, nullptr).run();
+void infer_row(WalkContext& context, py::handle row, IntArrayRef shape) {
+  Walk(context, row, shape, nullptr).run();
 }
 
-bool write_row(Survey& survey, py::handle row, IntArrayRef shape, RowWriter& writer) {
-  return Walk(survey, row, shape, &writer).run();
+bool write_row(WalkContext& context, py::handle row, IntArrayRef shape, RowWriter& writer) {
+  return Walk(context, row, shape, &writer).run();
 }
 
 }  // namespace tde

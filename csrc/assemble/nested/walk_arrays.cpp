@@ -30,30 +30,30 @@ bool is_short_plain_buffer(py::handle object, const Traits& traits, IntArrayRef 
 }  // namespace
 
 bool Walk::admit(ArrayView& view, ScalarType type, Kind kind, size_t depth) {
-  position_.require_array(view.shape, kind, depth, survey_.takes_tensor_as_number);
+  check_.require_array(view.shape, kind, depth, context_.takes_tensor_as_number);
   view.strides.resize(view.shape.size());
   note(type);
-  if (writer_ != nullptr && may_not_fit(view.element.type, dtype_.type(), survey_.rules)) {
+  if (writer_ != nullptr && may_not_fit(view.element.type, dtype_.type(), context_.rules)) {
     if (dtype_.is_open()) {
       stop_writing();  // A later item may yet widen the dtype.
     } else {
-      require_fit(view, dtype_.type(), survey_.rules,
-                  [&](IntArrayRef inner) { return position_.where(depth, inner); });
+      require_fit(view, dtype_.type(), context_.rules,
+                  [&](IntArrayRef inner) { return check_.where(depth, inner); });
     }
   }
-  if (survey_.on_array) {
-    survey_.on_array(view);
+  if (context_.on_array) {
+    context_.on_array(view);
   }
   return writer_ != nullptr && !view.empty();
 }
 
 void Walk::visit_ndarray(py::handle array, const Traits& traits, size_t depth) {
-  const bool is_item = depth > 0 || survey_.root_is_item;
-  if (traits.library->has_mask && survey_.rules != Rules::Stack && is_item) {
+  const bool is_item = depth > 0 || context_.root_is_item;
+  if (traits.library->has_mask && context_.rules != Rules::Stack && is_item) {
     return visit_masked(array, traits, depth);
   }
   ArrayView view;
-  return is_taken_whole(traits, survey_.rules, is_item) && view_ndarray(array, view)
+  return is_taken_whole(traits, context_.rules, is_item) && view_ndarray(array, view)
              ? admit_and_queue(array, view, traits.kind, depth)
              : visit_foreign(array, traits, depth);
 }
@@ -63,18 +63,18 @@ void Walk::visit_tensor(py::handle object, size_t depth) {
   const bool is_plain = is_exact_tensor(object) && is_plain_memory(tensor);
   const bool has_modes = !is_plain_eager();
   const ScalarType type = value_type(tensor);
-  if (survey_.rules == Rules::Items && tensor.requires_grad() && c10::GradMode::is_enabled()) {
+  if (context_.rules == Rules::Items && tensor.requires_grad() && c10::GradMode::is_enabled()) {
     // It opens as torch's warning does, so that the same filters apply.
     TORCH_WARN_ONCE(
         "Converting a tensor with requires_grad=True to a scalar, or to a row of a new tensor, "
         "drops its gradient. torch.stack keeps it, and .detach() says that the loss is meant.");
   }
-  if (survey_.rules == Rules::Items && dtype_.is_given() && levels_below(depth) == 0 &&
+  if (context_.rules == Rules::Items && dtype_.is_given() && levels_below(depth) == 0 &&
       !has_modes && c10::isComplexType(type) && !c10::isComplexType(dtype_.type()) &&
       dtype_.type() != ScalarType::Bool && tensor.sym_numel() == 1) {
     return visit_unknown(object, depth);  // torch takes it if its imaginary part is zero.
   }
-  const bool has_history = survey_.keeps_history && records_history(tensor);
+  const bool has_history = context_.keeps_history && records_history(tensor);
   // Among fake tensors, a real one is a constant.
   if (is_plain && !has_history && (!has_modes || is_faking() || is_only_observed())) {
     ArrayView view = view_tensor(tensor);
@@ -82,25 +82,25 @@ void Walk::visit_tensor(py::handle object, size_t depth) {
   }
   flush();
   Dims shape = shape_of(tensor);
-  position_.require_array(shape, Kind::Tensor, depth, survey_.takes_tensor_as_number);
+  check_.require_array(shape, Kind::Tensor, depth, context_.takes_tensor_as_number);
   note(type);
   if (writer_ == nullptr) {
     return;
   }
   const bool stays_on_device = writer_->leaves_host() && !tensor.is_cpu() &&
-                               !may_not_fit(type, dtype_.type(), survey_.rules);
+                               !may_not_fit(type, dtype_.type(), context_.rules);
   if (!has_modes && !has_history && !stays_on_device) {
     return visit_foreign(object, classify(object), depth);
   }
   if (is_plain) {
     ArrayView view = view_tensor(tensor);
     admit(view, type, Kind::Tensor, depth);
-  } else if (survey_.rules == Rules::Exact) {
+  } else if (context_.rules == Rules::Exact) {
     require_tensor_fits(object, dtype_.type(),
-                        [&](IntArrayRef inner) { return position_.where(depth, inner); });
+                        [&](IntArrayRef inner) { return check_.where(depth, inner); });
   }
   if (writer_ != nullptr) {
-    writer_->defer(object, position_.index(depth));
+    writer_->defer(object, check_.index(depth));
   }
 }
 
@@ -115,24 +115,24 @@ void Walk::visit_masked(py::handle object, const Traits& traits, size_t depth) {
     return visit_foreign(object, traits, depth);
   }
   const ScalarType own_type = is_numeric ? view.element.type : inferred_type(Kind::Float);
-  if (masked > 0 && survey_.nulls != nullptr) {
+  if (masked > 0 && context_.nulls != nullptr) {
     static Imported as_masked("numpy.ma", "asarray");
     note(own_type);
     admit_null(depth);
     // As a list it has None for each null, and Python numbers that must not count for the dtype.
-    const DtypeSearch own = std::exchange(dtype_, DtypeSearch(dtype_.type()));
+    const DtypeInference own = std::exchange(dtype_, DtypeInference(dtype_.type()));
     const auto restore = c10::make_scope_exit([&] { dtype_ = own; });
     return visit(as_masked.get()(object).attr("tolist")(), depth);
   }
   if (masked > 0) {
-    if (survey_.on_array && is_numeric) {
-      survey_.on_array(view);
+    if (context_.on_array && is_numeric) {
+      context_.on_array(view);
     }
     note(own_type);
     if (c10::isIntegralType(dtype_.type(), /*includeBool=*/true)) {
       if (!dtype_.is_open()) {
         fail(PyExc_TypeError, "cannot store the ", masked, " masked values at ",
-             position_.where(depth), " as ", dtype_name(dtype_.type()),
+             check_.where(depth), " as ", dtype_name(dtype_.type()),
              "; call .filled() first, or ask for a floating dtype");
       }
       stop_writing();  // A later item may yet widen the dtype.
@@ -142,18 +142,18 @@ void Walk::visit_masked(py::handle object, const Traits& traits, size_t depth) {
     view = ArrayView();
     if (classify(filled).kind != Kind::NdArray || !view_ndarray(filled, view)) {
       fail(PyExc_TypeError, "expected an array of numbers from the ", type_name(object), " at ",
-           position_.where(depth));
+           check_.where(depth));
     }
   }
   if (admit(view, own_type, Kind::NdArray, depth)) {
-    writer_->store_array(view, position_.index(depth));
+    writer_->store_array(view, check_.index(depth));
   }
 }
 
 /// Any object that has to be read through a protocol.
 void Walk::visit_foreign(py::handle object, const Traits& traits, size_t depth) {
-  if (survey_.rules == Rules::Items &&
-      is_short_plain_buffer(object, traits, position_.expected(depth))) {
+  if (context_.rules == Rules::Items &&
+      is_short_plain_buffer(object, traits, check_.expected(depth))) {
     return visit_iterable(object, depth);
   }
   // A library that we know runs none of the user's code to hand over an array.
@@ -162,7 +162,7 @@ void Walk::visit_foreign(py::handle object, const Traits& traits, size_t depth) 
   }
   // An object that only the walk refers to was made by its sequence, and will not be met again.
   const bool is_transient = object.ref_count() == 1 && !object.is(root_);
-  Readings::Entry& entry = survey_.readings.recall(object, traits);
+  SourceCache::Entry& entry = context_.sources.recall(object, traits);
   if (!entry.source) {
     return visit_stored(entry, traits.kind, depth);
   }
@@ -173,7 +173,7 @@ void Walk::visit_foreign(py::handle object, const Traits& traits, size_t depth) 
   if (!source.view) {
     const py::object items = source.items;
     if (is_transient || !items || (items.is(object) && traits.offers == 0)) {
-      survey_.readings.forget(object);
+      context_.sources.forget(object);
     }
     flush();
     return visit_items(object, items, depth);
@@ -183,12 +183,12 @@ void Walk::visit_foreign(py::handle object, const Traits& traits, size_t depth) 
   const bool written = admit(view, source.type(), traits.kind, depth);
   if (is_free_to_read_again(traits, view)) {
     if (written) {
-      writer_->queue_view(std::move(view), position_.index(depth));
+      writer_->queue_view(std::move(view), check_.index(depth));
     }
-    return survey_.readings.forget(object);
+    return context_.sources.forget(object);
   }
   if (written) {
-    writer_->store_array(view, position_.index(depth));
+    writer_->store_array(view, check_.index(depth));
   }
   const ScalarType type = dtype_.type();
   const bool lossless = source.type() == type && (view.element.type == type || is_integer(type));
@@ -200,10 +200,10 @@ void Walk::visit_foreign(py::handle object, const Traits& traits, size_t depth) 
       (traits.agrees || !dtype_.is_open()) &&
       (view.protocol == Protocol::ArrayMethod || view.protocol == Protocol::ArrayInterface);
   if (is_transient || is_spent) {
-    survey_.readings.forget(object);
+    context_.sources.forget(object);
   } else if (written && writer_->is_dense_result() && (lossless || !dtype_.is_open())) {
     // The result now holds its values, so the source, which may be a copy, can go.
-    entry.stored = writer_->address(position_.index(depth));
+    entry.stored = writer_->address(check_.index(depth));
     entry.depth = depth;
     entry.stored_type = type;
     entry.source.reset();
@@ -211,13 +211,13 @@ void Walk::visit_foreign(py::handle object, const Traits& traits, size_t depth) 
 }
 
 /// An object that was met before, in this pass or the last, and is read back from that result.
-void Walk::visit_stored(const Readings::Entry& entry, Kind kind, size_t depth) {
+void Walk::visit_stored(const SourceCache::Entry& entry, Kind kind, size_t depth) {
   ArrayView view;
   view.data = entry.stored;
-  view.shape = Dims(position_.expected(entry.depth));
+  view.shape = Dims(check_.expected(entry.depth));
   view.strides = row_major_strides(view.shape, size_of(entry.stored_type));
   view.element = {entry.stored_type};
-  const IntArrayRef at = position_.index(depth);
+  const IntArrayRef at = check_.index(depth);
   if (admit(view, entry.stored_type, kind, depth) && view.data != writer_->address(at)) {
     writer_->store_array(view, at);
   }
@@ -238,7 +238,7 @@ void Walk::visit_items(py::handle object, py::handle items, size_t depth) {
   require_stack();
   if (Py_EnterRecursiveCall(" in an object array") != 0) {
     PyErr_Clear();
-    fail(PyExc_ValueError, "the object array at ", position_.where(depth), " has a cycle");
+    fail(PyExc_ValueError, "the object array at ", check_.where(depth), " has a cycle");
   }
   const auto leave = c10::make_scope_exit(Py_LeaveRecursiveCall);
   visit(items, depth);

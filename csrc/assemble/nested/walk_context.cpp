@@ -7,7 +7,7 @@
 
 namespace tde {
 
-bool DtypeSearch::widen(ScalarType type) {
+bool DtypeInference::widen(ScalarType type) {
   if (wants_floats_ && c10::isIntegralType(type, /*includeBool=*/true)) {
     type = inferred_type(Kind::Float);
   }
@@ -22,7 +22,7 @@ bool DtypeSearch::widen(ScalarType type) {
   return std::exchange(type_, wider) != wider;
 }
 
-bool DtypeSearch::note_empty(Rules rules) {
+bool DtypeInference::note_empty(Rules rules) {
   if (rules != Rules::Exact) {
     return note(Kind::Float);
   }
@@ -30,7 +30,7 @@ bool DtypeSearch::note_empty(Rules rules) {
   return !given_ && !has_met_ && std::exchange(type_, type) != type;
 }
 
-Readings::Entry& Readings::recall(py::handle object, const Traits& traits) {
+SourceCache::Entry& SourceCache::recall(py::handle object, const Traits& traits) {
   if (const auto found = entries_.find(object.ptr()); found != entries_.end()) {
     return found->second;
   }
@@ -44,7 +44,7 @@ Readings::Entry& Readings::recall(py::handle object, const Traits& traits) {
   return entries_.at(object.ptr());
 }
 
-void Readings::remember(py::handle object, Interpretation source) {
+void SourceCache::remember(py::handle object, Interpretation source) {
   entries_[object.ptr()] = {hold(object), std::make_unique<Interpretation>(std::move(source))};
 }
 
@@ -55,7 +55,7 @@ bool is_free_to_read_again(const Traits& traits, const ArrayView& view) {
          from != Provenance::Uncertain && from != Provenance::Copied && from != Provenance::Private;
 }
 
-bool Readings::any_stored() const {
+bool SourceCache::any_stored() const {
   return std::ranges::any_of(entries_, [](const auto& entry) { return !entry.second.source; });
 }
 

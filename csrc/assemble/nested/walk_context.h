@@ -1,5 +1,5 @@
-// What has been learnt of some nested data so far. One Survey serves every step of a conversion:
-// finding the outline, and each walk over the rows.
+// What has been learnt of some nested data so far. One WalkContext serves every step of a
+// conversion: finding the outline, and each walk over the rows.
 #pragma once
 
 #include <unordered_map>
@@ -11,9 +11,9 @@
 namespace tde {
 
 /// The dtype of the result: the one given, or else the promotion of all that have been met.
-class DtypeSearch {
+class DtypeInference {
  public:
-  explicit DtypeSearch(std::optional<ScalarType> given)
+  explicit DtypeInference(std::optional<ScalarType> given)
       : type_(given.value_or(ScalarType::Bool)),
         harmless_(given ? kAllKinds : kind_bit(Kind::Bool)),
         given_(given.has_value()),
@@ -64,7 +64,7 @@ class DtypeSearch {
 
 /// The objects that were read through a protocol. Reading may be slow, or possible only once, so no
 /// object is asked twice.
-class Readings {
+class SourceCache {
  public:
   struct Entry {
     py::object object;  ///< Held, so that its address is not reused.
@@ -75,7 +75,7 @@ class Readings {
     ScalarType stored_type = ScalarType::Undefined;  ///< and its dtype.
   };
 
-  Readings(Rules rules, bool dtype_given) : inquiry_{rules, dtype_given, /*is_item=*/true} {}
+  SourceCache(Rules rules, bool dtype_given) : inquiry_{rules, dtype_given, /*is_item=*/true} {}
 
   /// Reads the object as an item of a sequence, unless it has been read.
   Entry& recall(py::handle object, const Traits& traits);
@@ -98,15 +98,15 @@ class Readings {
 /// object's own memory, and did not come from a stream that can be read only once.
 bool is_free_to_read_again(const Traits& traits, const ArrayView& view);
 
-struct Survey {
-  /// `locate` must outlive the survey. With no `dtype`, it is inferred.
-  Survey(Rules rules, std::optional<ScalarType> dtype, Locator locate)
-      : rules(rules), locate(locate), dtype(dtype), readings(rules, dtype.has_value()) {}
+struct WalkContext {
+  /// `locate` must outlive the context. With no `dtype`, it is inferred.
+  WalkContext(Rules rules, std::optional<ScalarType> dtype, Locator locate)
+      : rules(rules), locate(locate), dtype(dtype), sources(rules, dtype.has_value()) {}
 
   Rules rules;
   Locator locate;
-  DtypeSearch dtype;
-  Readings readings;
+  DtypeInference dtype;
+  SourceCache sources;
   /// Whether a tensor of one element may stand where a number is expected.
   bool takes_tensor_as_number = rules == Rules::Items;
   /// Whether tensors that autograd follows are left to ATen, so that the result has their history.
@@ -119,7 +119,7 @@ struct Survey {
   const char* advice_if_ragged = "; pad() and pack() take rows of different lengths";
   /// If set, it is called with every host array that a walk visits.
   std::function<void(const ArrayView&)> on_array;
-  /// Whether an outline has ended at an array that is not on the host.
+  /// Whether discover_shape() has ended at an array that is not on the host.
   bool starts_on_device = false;
   /// Whether Python code gave items or numbers, which it may compute from any memory.
   bool met_lazy_values = false;

@@ -16,11 +16,11 @@ constexpr int64_t kItemWork = 16;
 
 class Walk {
  public:
-  Walk(Survey& survey, py::handle root, IntArrayRef shape, RowWriter* writer)
-      : survey_(survey),
-        dtype_(survey.dtype),
+  Walk(WalkContext& context, py::handle root, IntArrayRef shape, RowWriter* writer)
+      : context_(context),
+        dtype_(context.dtype),
         root_(root),
-        position_(shape, survey.rules, survey.locate, survey.advice_if_ragged),
+        check_(shape, context.rules, context.locate, context.advice_if_ragged),
         writer_(writer),
         skips_repeats_(writer == nullptr || is_empty(shape)) {}
 
@@ -45,7 +45,7 @@ class Walk {
   [[gnu::noinline]] void visit_ndarray(py::handle array, const Traits& traits, size_t depth);
   [[gnu::noinline]] void visit_tensor(py::handle object, size_t depth);
   [[gnu::noinline]] void visit_masked(py::handle object, const Traits& traits, size_t depth);
-  [[gnu::noinline]] void visit_stored(const Readings::Entry& entry, Kind kind, size_t depth);
+  [[gnu::noinline]] void visit_stored(const SourceCache::Entry& entry, Kind kind, size_t depth);
 
   /// Checks that the current item's nulls have a value that fits. Returns whether to write it.
   bool admit_null(size_t depth);
@@ -53,14 +53,14 @@ class Walk {
   bool admit(ArrayView& view, ScalarType type, Kind kind, size_t depth);
   void admit_and_queue(py::handle object, ArrayView& view, Kind kind, size_t depth) {
     if (admit(view, view.element.type, kind, depth)) {
-      writer_->queue_array(object, kind, view, position_.index(depth));
+      writer_->queue_array(object, kind, view, check_.index(depth));
     }
   }
   void store_number(py::handle number, size_t depth) {
-    survey_.met_lazy_values |=
+    context_.met_lazy_values |=
         PyType_HasFeature(Py_TYPE(number.ptr()), Py_TPFLAGS_IMMUTABLETYPE) == 0;
-    writer_->store_number(number, position_.index(depth),
-                          [&](IntArrayRef) { return position_.where(depth); });
+    writer_->store_number(number, check_.index(depth),
+                          [&](IntArrayRef) { return check_.where(depth); });
   }
 
   template <class TypeOrKind>
@@ -70,7 +70,7 @@ class Walk {
     }
   }
   void note_empty() {
-    if (dtype_.note_empty(survey_.rules)) {
+    if (dtype_.note_empty(context_.rules)) {
       stop_writing();
     }
   }
@@ -96,12 +96,12 @@ class Walk {
     return skips_repeats_ && sequence.ref_count() > 2 &&
            !checked_.try_emplace({sequence.ptr(), depth}, hold(sequence)).second;
   }
-  [[nodiscard]] size_t levels_below(size_t depth) const { return position_.expected(depth).size(); }
+  [[nodiscard]] size_t levels_below(size_t depth) const { return check_.expected(depth).size(); }
 
-  Survey& survey_;
-  DtypeSearch& dtype_;
+  WalkContext& context_;
+  DtypeInference& dtype_;
   py::handle root_;
-  Position position_;
+  ShapeCheck check_;
   RowWriter* writer_;  ///< Null while the walk only infers.
   int64_t work_until_signals_ = kSignalInterval;
   /// With no allocation to bound the work, a few lists that hold each other many times over could

@@ -45,14 +45,14 @@ Origin read_source(py::handle source) {
   return {{}, std::move(reading)};
 }
 
-Survey survey_for(py::handle source, std::optional<Interpretation> reading, ScalarType type) {
-  Survey survey(Rules::Exact, type, locate_in_source);
-  survey.takes_tensor_as_number = true;
-  survey.advice_if_ragged = "";
+WalkContext context_for(py::handle source, std::optional<Interpretation> reading, ScalarType type) {
+  WalkContext context(Rules::Exact, type, locate_in_source);
+  context.takes_tensor_as_number = true;
+  context.advice_if_ragged = "";
   if (reading) {
-    survey.readings.remember(source, std::move(*reading));
+    context.sources.remember(source, std::move(*reading));
   }
-  return survey;
+  return context;
 }
 
 /// `tensor` is the one that `destination` views, if any.
@@ -69,8 +69,8 @@ void write_on_host(py::handle source, Origin origin, const ArrayView& destinatio
     origin.reading.reset();
     require_same_shape(destination.shape, view->shape);
   }
-  Survey survey = survey_for(source, std::move(origin.reading), destination.element.type);
-  CheckedSource checked(survey, source, std::move(view), destination);
+  WalkContext context = context_for(source, std::move(origin.reading), destination.element.type);
+  CheckedSource checked(context, source, std::move(view), destination);
   if (tensor.defined()) {
     begin_writing(tensor, destination, "dst");
   }
@@ -96,8 +96,8 @@ py::object as_checked_tensor(py::handle source, Origin origin, const at::Tensor&
   const ScalarType type = destination.scalar_type();
   if (!origin.tensor && !(origin.reading && origin.reading->view) && !is_plain_eager()) {
     // A list may hold traced tensors, which only a dense result can take in.
-    Survey survey = survey_for(source, std::move(origin.reading), type);
-    return wrap_tensor(assemble_dense(survey, source, shape, Placement(destination.device())));
+    WalkContext context = context_for(source, std::move(origin.reading), type);
+    return wrap_tensor(assemble_dense(context, source, shape, Placement(destination.device())));
   }
   if (origin.tensor) {
     const at::Tensor& tensor = unpack_tensor(origin.tensor);

@@ -61,9 +61,9 @@ void begin_writing(const at::Tensor& tensor, const ArrayView& view, const char* 
   tensor.unsafeGetTensorImpl()->bump_version();
 }
 
-CheckedSource::CheckedSource(Survey& survey, py::handle source, std::optional<ArrayView> view,
+CheckedSource::CheckedSource(WalkContext& context, py::handle source, std::optional<ArrayView> view,
                              const Block& destination)
-    : survey_(survey), source_(source), view_(std::move(view)), destination_(destination) {
+    : context_(context), source_(source), view_(std::move(view)), destination_(destination) {
   const ScalarType type = destination.element.type;
   const auto inspect = [&](const ArrayView& array) {
     const copy::Conversion throws_if_impossible({array.element.type}, type);
@@ -71,14 +71,14 @@ CheckedSource::CheckedSource(Survey& survey, py::handle source, std::optional<Ar
   };
   if (view_) {
     inspect(*view_);
-    require_fit(*view_, type, Rules::Exact, survey.locate);
+    require_fit(*view_, type, Rules::Exact, context.locate);
     return;
   }
   RowWriter checker(type, Rules::Exact);
-  survey.on_array = inspect;
-  write_row(survey, source, destination.shape, checker);
-  survey.on_array = nullptr;
-  overlaps_ = overlaps_ || survey.met_lazy_values;
+  context.on_array = inspect;
+  write_row(context, source, destination.shape, checker);
+  context.on_array = nullptr;
+  overlaps_ = overlaps_ || context.met_lazy_values;
   needs_aten_ = !checker.deferred().empty();
 }
 
@@ -105,7 +105,7 @@ void CheckedSource::write_directly(const Block& block, Affine affine) {
   if (view_) {
     writer.store_array(*view_, {});
   } else {
-    write_row(survey_, source_, block.shape, writer);
+    write_row(context_, source_, block.shape, writer);
     writer.flush();
   }
 }

@@ -21,9 +21,10 @@ void begin_writing(const at::Tensor& tensor, const ArrayView& view, const char* 
 /// A source that has passed every check, and can be written to a host destination.
 class CheckedSource {
  public:
-  /// `survey` has Rules::Exact and the destination's dtype. It and `destination` must outlive this.
-  /// If the caller has read the source as an array of the destination's shape, that is `view`.
-  CheckedSource(Survey& survey, py::handle source, std::optional<ArrayView> view,
+  /// `context` has Rules::Exact and the destination's dtype. It and `destination` must outlive
+  /// this. If the caller has read the source as an array of the destination's shape, that is
+  /// `view`.
+  CheckedSource(WalkContext& context, py::handle source, std::optional<ArrayView> view,
                 const Block& destination);
 
   /// Whether it holds tensors that only ATen can read, and so cannot be written after all.
@@ -33,7 +34,7 @@ class CheckedSource {
  private:
   void write_directly(const Block& block, Affine affine);
 
-  Survey& survey_;
+  WalkContext& context_;
   py::handle source_;
   std::optional<ArrayView> view_;
   const Block& destination_;

@@ -15,22 +15,23 @@ namespace tde {
 namespace {
 
 /// A number, a sequence of numbers or arrays, or a masked array. `source` is what was read of it.
-py::object convert_numbers(py::handle data, Fields& fields, Interpretation* source = nullptr) {
+py::object convert_numbers(py::handle data, FieldOptions& fields,
+                           Interpretation* source = nullptr) {
   const auto locate = [&](IntArrayRef index) { return fields.where(index); };
   const py::handle given = fields.nulls();
   const FillValue nulls(is_text(given) ? Py_None : given, "nulls");
-  Survey survey(Rules::Exact, std::nullopt, locate);
-  survey.keeps_history = true;
-  survey.root_is_item = true;
-  survey.nulls = &nulls;
-  survey.advice_if_ragged = kAdviceForRaggedField;
-  survey.dtype.use_for_floats(fields.float_dtype());
+  WalkContext context(Rules::Exact, std::nullopt, locate);
+  context.keeps_history = true;
+  context.root_is_item = true;
+  context.nulls = &nulls;
+  context.advice_if_ragged = kAdviceForRaggedField;
+  context.dtype.use_for_floats(fields.float_dtype());
   if (source != nullptr) {
-    survey.readings.remember(data, std::move(*source));
+    context.sources.remember(data, std::move(*source));
   }
-  const Outline outline = find_outline(survey, data);
-  const Placement placement = fields.place().from(outline.device.value_or(default_tensor_device()));
-  return wrap_tensor(placement.settle(assemble_dense(survey, data, outline.shape, placement)));
+  const DiscoveredShape found = discover_shape(context, data);
+  const Placement placement = fields.place().from(found.device.value_or(default_tensor_device()));
+  return wrap_tensor(placement.settle(assemble_dense(context, data, found.shape, placement)));
 }
 
 py::object with_text_for_none(py::handle list, py::handle text) {
@@ -41,31 +42,31 @@ py::object with_text_for_none(py::handle list, py::handle text) {
   return filled;
 }
 
-py::object convert_list(py::handle list, Fields& fields) {
-  const Content content = content_of(list);
+py::object convert_list(py::handle list, FieldOptions& fields) {
+  const LeafKind leaves = leaf_kind_of(list);
   const bool is_empty = PySequence_Fast_GET_SIZE(list.ptr()) == 0;
-  if (content == Content::Containers) {
-    return Branch::of(list, classify(list))->map(fields.path(), [&](py::handle child) {
+  if (leaves == LeafKind::Containers) {
+    return Container::of(list, classify(list))->map(fields.path(), [&](py::handle child) {
       return convert_tree(child, fields);
     });
   }
   const bool has_fill = PyNumber_Check(fields.nulls().ptr()) != 0;
   const bool starts_with_none = !is_empty && PySequence_Fast_GET_ITEM(list.ptr(), 0) == Py_None;
-  if (content == Content::Objects ||
-      (content == Content::Nothing && starts_with_none && !has_fill)) {
+  if (leaves == LeafKind::Objects ||
+      (leaves == LeafKind::Nothing && starts_with_none && !has_fill)) {
     return is_text(fields.nulls()) ? with_text_for_none(list, fields.nulls()) : hold(list);
   }
   return convert_numbers(list, fields);
 }
 
-py::object convert_tensor(py::handle object, const Fields& fields) {
+py::object convert_tensor(py::handle object, const FieldOptions& fields) {
   const at::Tensor& tensor = unpack_tensor(object);
   return wrap_tensor(fields.place()
                          .from(tensor.device())
                          .convert(tensor, fields.dtype_for(tensor.scalar_type()), /*copy=*/false));
 }
 
-py::object convert_sparse(py::handle matrix, const Fields& fields) {
+py::object convert_sparse(py::handle matrix, const FieldOptions& fields) {
   static Imported to_sparse_tensor("torch_dlpack_ext._adapters.scipy_sparse", "to_sparse_tensor");
   py::object tensor;
   fields.naming_key([&] { tensor = to_sparse_tensor.get()(matrix); });
@@ -73,7 +74,7 @@ py::object convert_sparse(py::handle matrix, const Fields& fields) {
 }
 
 /// An object that is no container, and of no class that has a conversion of its own.
-py::object convert_foreign(py::handle object, const Traits& traits, Fields& fields) {
+py::object convert_foreign(py::handle object, const Traits& traits, FieldOptions& fields) {
   static Imported sequence("collections.abc", "Sequence");
   if (!is_array_or_number(object, traits)) {
     if (traits.kind != Kind::Other || !traits.is_sequence ||
@@ -81,7 +82,7 @@ py::object convert_foreign(py::handle object, const Traits& traits, Fields& fiel
       return hold(object);
     }
     const py::object first = object[py::int_(0)];
-    const bool holds_numbers = content_of(py::make_tuple(first), 1) == Content::Numbers;
+    const bool holds_numbers = leaf_kind_of(py::make_tuple(first), 1) == LeafKind::Numbers;
     return holds_numbers ? convert_numbers(object, fields) : hold(object);
   }
   if (traits.kind != Kind::Other && traits.kind != Kind::NdArray) {
@@ -98,7 +99,7 @@ py::object convert_foreign(py::handle object, const Traits& traits, Fields& fiel
   return convert_numbers(object, fields, &source);
 }
 
-py::object convert_leaf(py::handle leaf, const Traits& traits, Fields& fields) {
+py::object convert_leaf(py::handle leaf, const Traits& traits, FieldOptions& fields) {
   static PyObject* const to_list = intern("tolist");
   const bool is_categorical = bool(fields.categories());
   fields.nulls();  // Its key counts as met, whether or not it has any.
@@ -131,7 +132,7 @@ py::object convert_leaf(py::handle leaf, const Traits& traits, Fields& fields) {
 
 }  // namespace
 
-py::object convert_tree(py::handle node, Fields& fields) {
+py::object convert_tree(py::handle node, FieldOptions& fields) {
   if (const py::handle function = fields.function()) {
     return fields.call(function, node);
   }
@@ -139,16 +140,16 @@ py::object convert_tree(py::handle node, Fields& fields) {
   const bool may_be_branch = traits.kind == Kind::Other
                                  ? !PyList_Check(node.ptr())
                                  : PyTuple_CheckExact(node.ptr()) && !fields.categories();
-  if (const std::optional<Branch> branch =
-          may_be_branch ? Branch::of(node, traits) : std::nullopt) {
-    return branch->map(fields.path(),
-                       [&](py::handle child) { return convert_tree(child, fields); });
+  if (const std::optional<Container> container =
+          may_be_branch ? Container::of(node, traits) : std::nullopt) {
+    return container->map(fields.path(),
+                          [&](py::handle child) { return convert_tree(child, fields); });
   }
   return convert_leaf(node, traits, fields);
 }
 
 py::object as_tensors(py::handle data, const TreeArguments& arguments) {
-  Fields fields(arguments, "data");
+  FieldOptions fields(arguments, "data");
   py::object result = convert_tree(data, fields);
   fields.require_all_met();
   return result;

@@ -43,16 +43,16 @@ bool is_record(py::handle list) {
   return int{has_number} + int{has_array} + int{has_other} > 1;
 }
 
-[[noreturn]] void refuse_unlike(const Branch& model, py::handle first, py::handle sample,
+[[noreturn]] void refuse_unlike(const Container& model, py::handle first, py::handle sample,
                                 const std::string& where) {
-  const std::optional<Branch> found = Branch::of(sample, classify(sample));
-  const auto describe = [](const Branch& branch) {
+  const std::optional<Container> found = Container::of(sample, classify(sample));
+  const auto describe = [](const Container& container) {
     py::list keys;
-    for (int64_t i = 0; i < branch.size(); ++i) {
-      keys.append(branch.key(i));
+    for (int64_t i = 0; i < container.size(); ++i) {
+      keys.append(container.key(i));
     }
-    return branch.has_keys() ? " with the keys " + std::string(py::repr(keys))
-                             : c10::str(" of ", branch.size(), " items");
+    return container.has_keys() ? " with the keys " + std::string(py::repr(keys))
+                                : c10::str(" of ", container.size(), " items");
   };
   fail(PyExc_ValueError, "expected ", type_name(first), describe(model), " at ", where,
        ", as in the other samples, but found ",
@@ -61,35 +61,36 @@ bool is_record(py::handle list) {
 }
 
 /// `samples` is a list of what each sample has at the key that `fields` has reached.
-py::object convert_samples(py::handle samples, Fields& fields) {
+py::object convert_samples(py::handle samples, FieldOptions& fields) {
   PyObject* const* items = PySequence_Fast_ITEMS(samples.ptr());
   PyObject* const* end = items + PySequence_Fast_GET_SIZE(samples.ptr());
   PyObject* const* present =
       std::find_if(items, end, [](PyObject* item) { return item != Py_None; });
   const py::object first = present == end ? py::none() : hold(*present);
   const Traits traits = classify(first);
-  const bool is_converted_whole = fields.function() ||
-                                  (traits.kind == Kind::ListOrTuple && fields.categories()) ||
-                                  (PyList_Check(first.ptr()) && !fields.names_key_inside() &&
-                                   !is_record(first) && content_of(samples) != Content::Containers);
-  const std::optional<Branch> model = is_converted_whole ? std::nullopt : Branch::of(first, traits);
+  const bool is_converted_whole =
+      fields.function() || (traits.kind == Kind::ListOrTuple && fields.categories()) ||
+      (PyList_Check(first.ptr()) && !fields.names_key_inside() && !is_record(first) &&
+       leaf_kind_of(samples) != LeafKind::Containers);
+  const std::optional<Container> model =
+      is_converted_whole ? std::nullopt : Container::of(first, traits);
   if (!model) {
     return convert_tree(samples, fields);
   }
 
   const py::tuple all(hold(samples));
-  std::vector<Branch> branches;
+  std::vector<Container> containers;
   for (int64_t i = 0; i < std::ssize(all); ++i) {
     const py::handle sample = PyTuple_GET_ITEM(all.ptr(), i);
     if (model->has_keys() && PyDict_CheckExact(sample.ptr()) &&
         PyDict_GET_SIZE(sample.ptr()) == model->size()) {
       continue;
     }
-    std::optional<Branch> branch = Branch::of(sample, classify(sample));
-    if (!branch || !branch->is_like(*model)) {
+    std::optional<Container> container = Container::of(sample, classify(sample));
+    if (!container || !container->is_like(*model)) {
       refuse_unlike(*model, first, sample, fields.where(i));
     }
-    branches.push_back(std::move(*branch));
+    containers.push_back(std::move(*container));
   }
   std::vector<py::list> columns;
   for (int64_t field = 0; field < model->size(); ++field) {
@@ -98,19 +99,19 @@ py::object convert_samples(py::handle samples, Fields& fields) {
           column_of_key(all, model->key(field), [&](int64_t i) { return fields.where(i); }));
     } else {
       py::list& column = columns.emplace_back();
-      std::ranges::for_each(branches,
-                            [&](const Branch& each) { column.append(each.child(field)); });
+      std::ranges::for_each(containers,
+                            [&](const Container& each) { column.append(each.child(field)); });
     }
   }
   return model->build(fields.path(),
                       [&](int64_t field) { return convert_samples(columns[field], fields); });
 }
 
-py::object convert_batch(py::handle batch, Fields& fields) {
+py::object convert_batch(py::handle batch, FieldOptions& fields) {
   const Traits traits = classify(batch);
   const bool is_columns = traits.kind != Kind::ListOrTuple && !PyList_Check(batch.ptr()) &&
                           (traits.is_table || is_array_or_number(batch, traits) ||
-                           !traits.is_sequence || Branch::of(batch, traits));
+                           !traits.is_sequence || Container::of(batch, traits));
   if (is_columns) {
     return convert_tree(batch, fields);
   }
@@ -128,7 +129,7 @@ py::object collate_batch(py::handle batch, const TreeArguments& arguments, bool 
   const BatchMemory memory(!is_for_parent          ? arguments.place.memory()
                            : can_send_references() ? Memory::Segment
                                                    : Memory::Shared);
-  Fields fields(arguments, "batch");
+  FieldOptions fields(arguments, "batch");
   py::object result = convert_batch(batch, fields);
   fields.require_all_met();
   if (is_for_parent) {

@@ -102,7 +102,7 @@ py::list column_of_key(const py::tuple& samples, py::handle key,
   return column;
 }
 
-bool Branch::is_like(const Branch& other) const {
+bool Container::is_like(const Container& other) const {
   if (size() != other.size() || has_keys() != other.has_keys()) {
     return false;
   }
@@ -110,7 +110,7 @@ bool Branch::is_like(const Branch& other) const {
          (has_keys() && py::set(keys_).equal(py::set(other.keys_)));
 }
 
-std::optional<Branch> Branch::of(py::handle node, const Traits& traits) {
+std::optional<Container> Container::of(py::handle node, const Traits& traits) {
   static PyObject* const tuple_fields = intern("_fields");
   static PyObject* const dataclass_fields = intern("__dataclass_fields__");
   static Imported size_class("torch",
@@ -130,10 +130,10 @@ std::optional<Branch> Branch::of(py::handle node, const Traits& traits) {
       PyTuple_SET_ITEM(keys.ptr(), i, Py_NewRef(key));
       PyTuple_SET_ITEM(children.ptr(), i, Py_NewRef(child));
     }
-    return Branch(Form::Mapping, node, std::move(keys), std::move(children));
+    return Container(Form::Mapping, node, std::move(keys), std::move(children));
   }
   if (PyList_Check(node.ptr()) || PyTuple_CheckExact(node.ptr())) {
-    return Branch(PyList_Check(node.ptr()) ? Form::List : Form::Tuple, node, {}, tuple_of(node));
+    return Container(PyList_Check(node.ptr()) ? Form::List : Form::Tuple, node, {}, tuple_of(node));
   }
   if (traits.kind != Kind::Other || traits.library->is_sparse) {
     return std::nullopt;
@@ -142,11 +142,11 @@ std::optional<Branch> Branch::of(py::handle node, const Traits& traits) {
     py::object keys = tuple_of(node.attr(tuple_fields));
     py::object children = tuple_of(node);
     if (py::len(keys) == py::len(children)) {
-      return Branch(Form::NamedTuple, node, std::move(keys), std::move(children));
+      return Container(Form::NamedTuple, node, std::move(keys), std::move(children));
     }
   }
   if (PyTuple_Check(node.ptr()) && !py::type::handle_of(node).is(size_class.get())) {
-    return Branch(Form::Tuple, node, {}, tuple_of(node));
+    return Container(Form::Tuple, node, {}, tuple_of(node));
   }
   py::list keys;
   py::list children;
@@ -155,7 +155,7 @@ std::optional<Branch> Branch::of(py::handle node, const Traits& traits) {
       keys.append(key);
       children.append(node[key]);
     }
-    return Branch(Form::Mapping, node, tuple_of(keys), tuple_of(children));
+    return Container(Form::Mapping, node, tuple_of(keys), tuple_of(children));
   }
   if (!type_has(node, dataclass_fields) || traits.offers != 0) {
     return std::nullopt;
@@ -167,10 +167,10 @@ std::optional<Branch> Branch::of(py::handle node, const Traits& traits) {
       children.append(child);
     }
   }
-  return Branch(Form::Dataclass, node, tuple_of(keys), tuple_of(children));
+  return Container(Form::Dataclass, node, tuple_of(keys), tuple_of(children));
 }
 
-py::object Branch::build(Path& path, c10::function_ref<py::object(int64_t)> convert) const {
+py::object Container::build(KeyPath& path, c10::function_ref<py::object(int64_t)> convert) const {
   static Imported packed_sequence("torch.nn.utils.rnn", "PackedSequence");
   const auto converted = [&](int64_t i) {
     if (form_ == Form::NamedTuple && i == 1 && py::isinstance(node_, packed_sequence.get())) {

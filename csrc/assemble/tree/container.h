@@ -18,16 +18,16 @@ py::object rebuild_sequence(py::handle model, py::list items);
 py::list column_of_key(const py::tuple& samples, py::handle key,
                        c10::function_ref<std::string(int64_t)> where);
 
-class Branch {
+class Container {
  public:
   /// Takes a mapping, a list, a tuple, a named tuple or a dataclass. `node` must outlive the
   /// result.
-  static std::optional<Branch> of(py::handle node, const Traits& traits);
+  static std::optional<Container> of(py::handle node, const Traits& traits);
 
   [[nodiscard]] int64_t size() const { return PyTuple_GET_SIZE(children_.ptr()); }
   [[nodiscard]] bool has_keys() const { return form_ == Form::Mapping; }
   /// Whether the two have the same fields. Only those of mappings may be in another order.
-  [[nodiscard]] bool is_like(const Branch& other) const;
+  [[nodiscard]] bool is_like(const Container& other) const;
   [[nodiscard]] py::handle child(int64_t i) const { return PyTuple_GET_ITEM(children_.ptr(), i); }
   /// A key, a field's name or a position.
   [[nodiscard]] py::object key(int64_t i) const {
@@ -35,8 +35,8 @@ class Branch {
   }
 
   /// A container like this one, of `convert(i)` for each child. `path` is inside it meanwhile.
-  py::object build(Path& path, c10::function_ref<py::object(int64_t)> convert) const;
-  py::object map(Path& path, c10::function_ref<py::object(py::handle)> convert) const {
+  py::object build(KeyPath& path, c10::function_ref<py::object(int64_t)> convert) const;
+  py::object map(KeyPath& path, c10::function_ref<py::object(py::handle)> convert) const {
     return build(path, [&](int64_t i) { return convert(child(i)); });
   }
 
@@ -44,7 +44,7 @@ class Branch {
   enum class Form : uint8_t { Mapping, List, Tuple, NamedTuple, Dataclass };
 
   /// The keys and children are taken at once, as user code may later change the container.
-  Branch(Form form, py::handle node, py::object keys, py::object children)
+  Container(Form form, py::handle node, py::object keys, py::object children)
       : form_(form), node_(node), keys_(std::move(keys)), children_(std::move(children)) {}
 
   Form form_;

@@ -9,7 +9,7 @@ namespace tde {
 namespace {
 
 /// The same tree, with each of its tensors at `place`.
-py::object place_tensors(py::handle node, const Place& place, Path& path) {
+py::object place_tensors(py::handle node, const PlaceOptions& place, KeyPath& path) {
   if (is_tensor(node)) {
     const at::Tensor& tensor = unpack_tensor(node);
     return wrap_tensor(
@@ -19,24 +19,24 @@ py::object place_tensors(py::handle node, const Place& place, Path& path) {
   const bool is_row = PyList_CheckExact(node.ptr()) &&
                       count_run(PySequence_Fast_ITEMS(node.ptr()), PyList_GET_SIZE(node.ptr()),
                                 kAllKinds) == PyList_GET_SIZE(node.ptr());
-  const std::optional<Branch> branch = is_row ? std::nullopt : Branch::of(node, traits);
-  if (!branch) {
+  const std::optional<Container> container = is_row ? std::nullopt : Container::of(node, traits);
+  if (!container) {
     return hold(node);
   }
   // A container is made anew only if it has to be, as not every class can be.
   std::vector<py::object> children;
   bool has_changed = false;
-  for (int64_t i = 0; i < branch->size(); ++i) {
-    const auto inside = path.enter(branch->key(i));
-    has_changed |=
-        !children.emplace_back(place_tensors(branch->child(i), place, path)).is(branch->child(i));
+  for (int64_t i = 0; i < container->size(); ++i) {
+    const auto inside = path.enter(container->key(i));
+    has_changed |= !children.emplace_back(place_tensors(container->child(i), place, path))
+                        .is(container->child(i));
   }
-  return has_changed ? branch->build(path, [&](int64_t i) { return children[i]; }) : hold(node);
+  return has_changed ? container->build(path, [&](int64_t i) { return children[i]; }) : hold(node);
 }
 
 }  // namespace
 
-Fields::ByKey::ByKey(py::handle mapping, const char* name) : name_(name) {
+FieldOptions::ByKey::ByKey(py::handle mapping, const char* name) : name_(name) {
   if (mapping.is_none()) {
     return;
   }
@@ -54,7 +54,7 @@ Fields::ByKey::ByKey(py::handle mapping, const char* name) : name_(name) {
   }
 }
 
-py::handle Fields::ByKey::find(const Path& path) {
+py::handle FieldOptions::ByKey::find(const KeyPath& path) {
   if (!entries_) {
     return {};
   }
@@ -77,7 +77,7 @@ py::handle Fields::ByKey::find(const Path& path) {
   return found;
 }
 
-bool Fields::ByKey::has_key_inside(const Path& path) const {
+bool FieldOptions::ByKey::has_key_inside(const KeyPath& path) const {
   if (!entries_) {
     return false;
   }
@@ -88,12 +88,12 @@ bool Fields::ByKey::has_key_inside(const Path& path) const {
   });
 }
 
-bool Fields::names_key_inside() const {
+bool FieldOptions::names_key_inside() const {
   return functions_.has_key_inside(path_) || nulls_.has_key_inside(path_) ||
          categories_.has_key_inside(path_);
 }
 
-void Fields::ByKey::require_all_met(const char* root) const {
+void FieldOptions::ByKey::require_all_met(const char* root) const {
   if (!entries_ || PyDict_GET_SIZE(unmet_.ptr()) == 0) {
     return;
   }
@@ -103,7 +103,7 @@ void Fields::ByKey::require_all_met(const char* root) const {
        ", which is not a key of ", root, ", or else is in the care of a function");
 }
 
-Fields::Fields(const TreeArguments& arguments, const char* root)
+FieldOptions::FieldOptions(const TreeArguments& arguments, const char* root)
     : arguments_(arguments),
       root_(root),
       functions_(arguments.fields, "fields"),
@@ -120,11 +120,11 @@ Fields::Fields(const TreeArguments& arguments, const char* root)
   }
 }
 
-std::string Fields::where(IntArrayRef index) const {
+std::string FieldOptions::where(IntArrayRef index) const {
   return root_ + path_.text() + index_text(index);
 }
 
-py::handle Fields::function() {
+py::handle FieldOptions::function() {
   const py::handle function = functions_.find(path_);
   if (function && PyCallable_Check(function.ptr()) == 0) {
     fail(PyExc_TypeError, "expected a function in fields for ", where(), ", but found ",
@@ -133,16 +133,16 @@ py::handle Fields::function() {
   return function;
 }
 
-py::handle Fields::nulls() {
+py::handle FieldOptions::nulls() {
   const py::handle own = nulls_.find(path_);
   return own ? own : arguments_.nulls;
 }
 
-py::handle Fields::categories() {
+py::handle FieldOptions::categories() {
   return categories_.find(path_);
 }
 
-void Fields::naming_key(c10::function_ref<void()> work) const {
+void FieldOptions::naming_key(c10::function_ref<void()> work) const {
   try {
     work();
   } catch (py::error_already_set& error) {
@@ -157,7 +157,7 @@ void Fields::naming_key(c10::function_ref<void()> work) const {
   }
 }
 
-py::object Fields::call(py::handle function, py::handle column) {
+py::object FieldOptions::call(py::handle function, py::handle column) {
   const BatchMemory memory(place().memory(), place().device.value_or(c10::kCPU));
   py::object result;
   naming_key([&] { result = function(column); });
@@ -165,12 +165,12 @@ py::object Fields::call(py::handle function, py::handle column) {
   return has_place ? place_tensors(result, place(), path_) : result;
 }
 
-py::object Fields::convert(ArrayView&& view) const {
+py::object FieldOptions::convert(ArrayView&& view) const {
   const Request request = request_at(place(), dtype_for(view.element.type));
   return wrap_tensor(to_tensor(std::move(view), request));
 }
 
-void Fields::require_all_met() const {
+void FieldOptions::require_all_met() const {
   for (const ByKey* argument : {&functions_, &nulls_, &categories_}) {
     argument->require_all_met(root_);
   }

@@ -1,6 +1,6 @@
 // What the caller of as_tensors() or a Collator has said of each key of a tree: its function, its
-// fill value and its categories. A Fields follows one walk over the tree, and answers for the key
-// that the walk has reached.
+// fill value and its categories. A FieldOptions follows one walk over the tree, and answers for the
+// key that the walk has reached.
 #pragma once
 
 #include "assemble/tree/key_path.h"
@@ -14,16 +14,16 @@ struct TreeArguments {
   std::optional<ScalarType> float_dtype;
   py::handle nulls;
   py::handle categories;
-  Place place;
+  PlaceOptions place;
 };
 
-class Fields {
+class FieldOptions {
  public:
   /// `root` is what messages call the whole tree. Raises TypeError for a malformed argument.
-  Fields(const TreeArguments& arguments, const char* root);
+  FieldOptions(const TreeArguments& arguments, const char* root);
 
   /// The walk calls `path().enter(key)` on its way into each key, column or position.
-  [[nodiscard]] Path& path() { return path_; }
+  [[nodiscard]] KeyPath& path() { return path_; }
   /// Names the present key, or its element `index`, for a message: "data['ids'][3]".
   [[nodiscard]] std::string where(IntArrayRef index = {}) const;
 
@@ -45,7 +45,7 @@ class Fields {
   [[nodiscard]] ScalarType dtype_for(ScalarType type) const {
     return c10::isFloatingType(type) ? arguments_.float_dtype.value_or(type) : type;
   }
-  [[nodiscard]] const Place& place() const { return arguments_.place; }
+  [[nodiscard]] const PlaceOptions& place() const { return arguments_.place; }
   /// Makes the leaf for an array, which is shared if it can be.
   py::object convert(ArrayView&& view) const;
 
@@ -57,8 +57,8 @@ class Fields {
   class ByKey {
    public:
     ByKey(py::handle mapping, const char* name);
-    py::handle find(const Path& path);
-    [[nodiscard]] bool has_key_inside(const Path& path) const;
+    py::handle find(const KeyPath& path);
+    [[nodiscard]] bool has_key_inside(const KeyPath& path) const;
     void require_all_met(const char* root) const;
 
    private:
@@ -69,7 +69,7 @@ class Fields {
 
   TreeArguments arguments_;
   const char* root_;
-  Path path_;
+  KeyPath path_;
   ByKey functions_;
   ByKey nulls_;
   ByKey categories_;

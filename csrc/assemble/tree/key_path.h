@@ -9,7 +9,7 @@
 
 namespace tde {
 
-class Path {
+class KeyPath {
  public:
   /// Goes into `key` for as long as the result lives. Raises ValueError on a cycle. A field of a
   /// named tuple also has a `position`.

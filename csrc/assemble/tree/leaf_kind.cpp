@@ -32,25 +32,25 @@ bool is_array_or_number(py::handle object, const Traits& traits) {
   }
 }
 
-Content content_of(py::handle list, int64_t depth) {
+LeafKind leaf_kind_of(py::handle list, int64_t depth) {
   require_stack();
   for (int64_t i = 0; i < PySequence_Fast_GET_SIZE(list.ptr()); ++i) {
     const py::object item = hold(PySequence_Fast_GET_ITEM(list.ptr(), i));
     const Traits traits = classify(item);
-    Content content = Content::Nothing;
+    LeafKind leaves = LeafKind::Nothing;
     if (PyList_Check(item.ptr()) || (depth > 0 && PyTuple_CheckExact(item.ptr()))) {
-      content = depth > kMaxDims ? Content::Numbers : content_of(item, depth + 1);
-    } else if (traits.is_table || traits.library->is_sparse || Branch::of(item, traits)) {
-      content = Content::Containers;
+      leaves = depth > kMaxDims ? LeafKind::Numbers : leaf_kind_of(item, depth + 1);
+    } else if (traits.is_table || traits.library->is_sparse || Container::of(item, traits)) {
+      leaves = LeafKind::Containers;
     } else if (!item.is_none()) {
-      content = is_array_or_number(item, traits) ? Content::Numbers : Content::Objects;
+      leaves = is_array_or_number(item, traits) ? LeafKind::Numbers : LeafKind::Objects;
     }
-    if (content != Content::Nothing) {
-      return content;
+    if (leaves != LeafKind::Nothing) {
+      return leaves;
     }
     check_signals();
   }
-  return Content::Nothing;
+  return LeafKind::Nothing;
 }
 
 }  // namespace tde

@@ -8,11 +8,11 @@ namespace tde {
 /// Lists count too. Nothing is read, so a broken array is one all the same.
 bool is_array_or_number(py::handle object, const Traits& traits);
 
-enum class Content : uint8_t { Nothing, Numbers, Containers, Objects };
+enum class LeafKind : uint8_t { Nothing, Numbers, Containers, Objects };
 
 /// What the first item that is not a null, inside any further lists, says that a list or tuple
 /// holds. Tuples are containers as the items of the outermost list, at `depth` 0, and rows inside
 /// any other.
-Content content_of(py::handle list, int64_t depth = 0);
+LeafKind leaf_kind_of(py::handle list, int64_t depth = 0);
 
 }  // namespace tde

@@ -12,7 +12,7 @@
 namespace tde {
 namespace {
 
-py::dict convert_members(const py::list& members, Fields& fields) {
+py::dict convert_members(const py::list& members, FieldOptions& fields) {
   if (fields.categories()) {
     fail(PyExc_TypeError, "expected a column of values for the categories of ", fields.where(),
          ", but found a table or a struct; name one of its columns");
@@ -44,7 +44,7 @@ bool is_filled_with_numbers(const Column& leaf, py::handle nulls) {
   return row == cells.count;
 }
 
-py::object convert_column(StoredColumn stored, Fields& fields) {
+py::object convert_column(StoredColumn stored, FieldOptions& fields) {
   const py::handle nulls = fields.nulls();
   const py::handle categories = fields.categories();
   Column& leaf = stored.column.leaf();
@@ -65,7 +65,7 @@ py::object convert_column(StoredColumn stored, Fields& fields) {
   return wrap_tensor(stored.is_scalar ? result.select(0, 0) : result);
 }
 
-py::object convert_plain_array(py::handle array, const Library& library, Fields& fields) {
+py::object convert_plain_array(py::handle array, const Library& library, FieldOptions& fields) {
   fields.nulls();
   if (fields.categories()) {
     return convert_column(column_of_ndarray(array), fields);
@@ -83,7 +83,7 @@ py::object convert_plain_array(py::handle array, const Library& library, Fields&
 
 }  // namespace
 
-py::object convert_columnar(py::handle object, const Traits& traits, Fields& fields) {
+py::object convert_columnar(py::handle object, const Traits& traits, FieldOptions& fields) {
   Columnar read;
   fields.naming_key([&] { read = read_columnar(object, traits); });
   if (read.members) {
@@ -103,7 +103,7 @@ py::object convert_columnar(py::handle object, const Traits& traits, Fields& fie
   return {};
 }
 
-py::object convert_categories(py::handle values, Fields& fields) {
+py::object convert_categories(py::handle values, FieldOptions& fields) {
   return convert_column(column_of_objects(values), fields);
 }
 

@@ -10,10 +10,10 @@ namespace tde {
 /// Takes a table or a column of Arrow, polars or pandas, or a NumPy array of records, dates,
 /// strings or objects. Returns null for any other object. The caller has already dealt with a
 /// function for the object's own key.
-py::object convert_columnar(py::handle object, const Traits& traits, Fields& fields);
+py::object convert_columnar(py::handle object, const Traits& traits, FieldOptions& fields);
 
 /// The int64 positions in `fields.categories()`, which is not null, of a list or tuple of values or
 /// of a single value. None is a null.
-py::object convert_categories(py::handle values, Fields& fields);
+py::object convert_categories(py::handle values, FieldOptions& fields);
 
 }  // namespace tde

@@ -33,7 +33,7 @@ struct Request {
 };
 
 /// What a batch call asks for an array that it shares if it can.
-inline Request request_at(const Place& place, ScalarType type) {
+inline Request request_at(const PlaceOptions& place, ScalarType type) {
   return {.dtype = type,
           .device = place.device,
           .memory = place.memory(),

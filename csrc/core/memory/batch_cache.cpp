@@ -87,7 +87,7 @@ c10::DataPtr allocate_fresh(size_t bytes) {
   try {
     return c10::GetCPUAllocator()->allocate(bytes);
   } catch (const c10::Error&) {
-    set_reuse_limit(set_reuse_limit(0));  // The spares may be what is in the way.
+    set_cache_limit(set_cache_limit(0));  // The spares may be what is in the way.
     return c10::GetCPUAllocator()->allocate(bytes);
   }
 }
@@ -109,7 +109,7 @@ c10::DataPtr allocate_reused(size_t bytes) {
   return {data, block.release(), give_back, c10::kCPU};
 }
 
-size_t set_reuse_limit(size_t bytes) {
+size_t set_cache_limit(size_t bytes) {
   Spares dropped;
   const std::scoped_lock lock(reuse_cache.mutex);
   dropped = reuse_cache.trim(bytes);

@@ -14,6 +14,6 @@ c10::DataPtr allocate_reused(size_t bytes);
 
 /// Sets the most bytes that the cache may hold, frees the excess at once, and returns the old
 /// limit.
-size_t set_reuse_limit(size_t bytes);
+size_t set_cache_limit(size_t bytes);
 
 }  // namespace tde

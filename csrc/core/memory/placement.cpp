@@ -156,7 +156,7 @@ at::Tensor Placement::settle(at::Tensor result) const {
   return result;
 }
 
-Placement::Memory Place::memory() const {
+Placement::Memory PlaceOptions::memory() const {
   return pin_memory                ? Placement::Memory::Pinned
          : batch_memory != nullptr ? batch_memory->memory_
                                    : Placement::Memory::Reused;

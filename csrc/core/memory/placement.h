@@ -61,7 +61,7 @@ class Placement {
 };
 
 /// Where the caller of a batch call wants its results.
-struct Place {
+struct PlaceOptions {
   std::optional<c10::Device> device{};
   bool pin_memory = false;
   bool non_blocking = false;
@@ -87,7 +87,7 @@ class BatchMemory {
 
  private:
   friend class Placement;
-  friend struct Place;
+  friend struct PlaceOptions;
 
   Placement::Memory memory_;
   c10::Device bound_for_;
