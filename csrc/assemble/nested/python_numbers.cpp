@@ -33,30 +33,32 @@ int64_t store_run(PyObject* const* items, int64_t count, KindSet kinds, std::byt
   const int64_t lowest = checked ? std::max(range.lowest, -kBeyondSmall) : -kBeyondSmall;
   const uint64_t span =
       (checked ? std::min<uint64_t>(range.highest, kBeyondSmall) : kBeyondSmall) - lowest;
-  for (int64_t i = 0; i < count; ++i, out += step) {
-    // Small ints that fit, which token lists consist of, have a loop with no call and few branches.
-    for (int64_t small = 0; Py_TYPE(items[i]) == ints && compat::read_small_int(items[i], small) &&
-                            static_cast<uint64_t>(small - lowest) <= span;
-         out += step) {
-      store(out, c10::convert<T>(static_cast<Through>(small)));
-      if (++i == count) {
-        return count;
-      }
-    }
-    PyObject* item = items[i];
-    const PyTypeObject* type = Py_TYPE(item);
-    int64_t integer = 0;
-    if (type == floats) {
-      const double real = PyFloat_AS_DOUBLE(item);
+  int64_t i = 0;
+  // Floats, and the small ints that token lists consist of, each have a loop with no call in it.
+  while (i < count) {
+    const int64_t start = i;
+    for (; i < count && Py_TYPE(items[i]) == floats; ++i, out += step) {
+      const double real = PyFloat_AS_DOUBLE(items[i]);
       if (checked && !range.holds(real)) {
         return i;
       }
       store(out, c10::convert<T>(real));
-    } else if ((type == ints || type == bools) && read_int(item, integer) &&
-               (!checked || range.holds(integer))) {
+    }
+    for (int64_t small = 0;
+         i < count && Py_TYPE(items[i]) == ints && compat::read_small_int(items[i], small) &&
+         static_cast<uint64_t>(small - lowest) <= span;
+         ++i, out += step) {
+      store(out, c10::convert<T>(static_cast<Through>(small)));
+    }
+    if (i == start) {
+      int64_t integer = 0;
+      if ((Py_TYPE(items[i]) != ints && Py_TYPE(items[i]) != bools) ||
+          !read_int(items[i], integer) || (checked && !range.holds(integer))) {
+        return i;
+      }
       store(out, c10::convert<T>(static_cast<Through>(integer)));
-    } else {
-      return i;
+      ++i;
+      out += step;
     }
   }
   return count;
