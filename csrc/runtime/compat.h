@@ -39,15 +39,6 @@ bool take_skip_torch_function() {
   return false;
 }
 
-/// Named tensors were removed in newer versions.
-template <class Tensor>
-bool has_dimension_names(const Tensor& tensor) {
-  if constexpr (requires { tensor.has_names(); }) {
-    return tensor.has_names();
-  }
-  return false;
-}
-
 /// torch.asarray(bytes) is uint8 in newer versions, and the default dtype in older ones.
 /// `asarray()` calls torch's own function on some bytes, and returns the dtype of the result.
 template <class StockAsArray>

@@ -1,7 +1,5 @@
 #include "sources/decimals.h"
 
-#include <c10/core/CPUAllocator.h>
-
 #include <charconv>
 #include <cmath>
 
@@ -89,8 +87,7 @@ c10::DataPtr convert_decimals(Column& column) {
   for (const Chunk& chunk : column.chunks) {
     bytes = arrow::product(1, bytes + arrow::product(chunk.length, sizeof(double)));
   }
-  c10::DataPtr memory = c10::GetCPUAllocator()->allocate(bytes);
-  advise_huge_pages(memory.get(), bytes);
+  c10::DataPtr memory = Placement::allocate_bytes(bytes);
   const auto write_chunk = column.stride == 4    ? write_doubles<4>
                            : column.stride == 8  ? write_doubles<8>
                            : column.stride == 16 ? write_doubles<16>

@@ -1,7 +1,5 @@
 #include "sources/pyarrow_table.h"
 
-#include <c10/core/CPUAllocator.h>
-
 #include "core/convert/transfer.h"
 #include "core/memory/placement.h"
 #include "sources/matrix.h"
@@ -67,10 +65,9 @@ std::optional<ArrayView> gather_columns(const py::list& columns, int64_t rows) {
       whole.data = column->data;  // The size is validated before it is allocated.
       validate(whole, whole.protocol);
       whole.strides = {size, size * rows};
-      auto memory =
-          std::make_unique<c10::DataPtr>(c10::GetCPUAllocator()->allocate(size * rows * count));
+      auto memory = std::make_unique<c10::DataPtr>(Placement::allocate_bytes(size * rows * count));
       whole.data = static_cast<std::byte*>(memory->get());
-      advise_huge_pages(whole.data, size * rows * count);
+
       whole.owner = Owner(std::move(memory));
     }
     transfer(*column, {whole.data + at * whole.strides[1], IntArrayRef(whole.strides).slice(0, 1),

@@ -7,15 +7,6 @@
 
 namespace tde {
 
-bool is_plain_memory(const at::Tensor& tensor) {
-  using c10::DispatchKey;
-  constexpr c10::DispatchKeySet kPlain({DispatchKey::CPU, DispatchKey::AutogradCPU,
-                                        DispatchKey::ADInplaceOrView, DispatchKey::AutocastCPU,
-                                        DispatchKey::Conjugate, DispatchKey::Negative});
-  return (tensor.key_set().raw_repr() & ~kPlain.raw_repr()) == 0 && tensor.has_storage() &&
-         !(tensor.is_neg() && c10::isIntegralType(tensor.scalar_type(), /*includeBool=*/true));
-}
-
 void require_storage(const at::Tensor& tensor) {
   const size_t needed = at::detail::computeStorageNbytes(
       tensor.sizes(), tensor.strides(), tensor.itemsize(), tensor.storage_offset());

@@ -2,20 +2,11 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
-#include <c10/core/GradMode.h>
 
 #include "core/model/array_view.h"
+#include "core/model/plain_tensor.h"
 
 namespace tde {
-
-/// Whether the tensor's values are just what its host memory holds: it is not sparse, quantized,
-/// on a device, wrapped by a transform or run by __torch_dispatch__.
-bool is_plain_memory(const at::Tensor& tensor);
-
-/// Whether autograd, in either mode, would follow an operator on the tensor.
-inline bool records_history(const at::Tensor& tensor) {
-  return (c10::GradMode::is_enabled() && tensor.requires_grad()) || tensor._fw_grad(0).defined();
-}
 
 /// Raises if a strided tensor's storage has been shrunk or freed under it.
 void require_storage(const at::Tensor& tensor);

@@ -66,10 +66,8 @@ at::Tensor from_tensor(const at::Tensor& tensor, const Request& request, bool ke
     fail(PyExc_ValueError, "can't alias a ", dtype_name(tensor.scalar_type()), " tensor on ",
          tensor.device(), " as ", dtype_name(type), " on ", device, "; leave out copy=False");
   }
-  const bool has_history =
-      keeps_history && (tensor.requires_grad() || tensor._fw_grad(0).defined());
-  if (action == Action::Copy && !has_history && device.is_cpu() && is_plain_memory(tensor) &&
-      is_plain_eager() && !compat::has_dimension_names(tensor) &&
+  if (action == Action::Copy && !(keeps_history && has_history(tensor)) && device.is_cpu() &&
+      is_plain_memory(tensor) && is_plain_eager() &&
       (type == tensor.scalar_type() ||
        (is_number_type(type) && is_number_type(tensor.scalar_type())))) {
     return to_tensor(

@@ -38,13 +38,9 @@ py::object handler_for(py::handle map, py::handle sample) {
 bool needs_aten(py::handle samples) {
   for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(samples.ptr()); ++i) {
     const py::handle sample = PySequence_Fast_GET_ITEM(samples.ptr(), i);
-    if (!is_tensor(sample)) {
-      continue;
-    }
-    const at::Tensor& tensor = unpack_tensor(sample);
-    if (!is_exact_tensor(sample) || !is_plain_memory(tensor) || tensor.requires_grad() ||
-        tensor._fw_grad(0).defined() || compat::has_dimension_names(tensor) ||
-        tensor.suggest_memory_format() != c10::MemoryFormat::Contiguous) {
+    if (is_tensor(sample) &&
+        (!is_only_values(sample) ||
+         unpack_tensor(sample).suggest_memory_format() != c10::MemoryFormat::Contiguous)) {
       return true;
     }
   }

@@ -60,7 +60,7 @@ void Walk::visit_ndarray(py::handle array, const Traits& traits, size_t depth) {
 
 void Walk::visit_tensor(py::handle object, size_t depth) {
   const at::Tensor& tensor = unpack_tensor(object);
-  const bool is_plain = is_exact_tensor(object) && is_plain_memory(tensor);
+  const bool is_plain = is_plain_tensor(object);
   const bool has_modes = !is_plain_eager();
   const ScalarType type = value_type(tensor);
   if (context_.rules == Rules::Items && tensor.requires_grad() && c10::GradMode::is_enabled()) {
@@ -74,9 +74,9 @@ void Walk::visit_tensor(py::handle object, size_t depth) {
       dtype_.type() != ScalarType::Bool && tensor.sym_numel() == 1) {
     return visit_unknown(object, depth);  // torch takes it if its imaginary part is zero.
   }
-  const bool has_history = context_.keeps_history && records_history(tensor);
+  const bool is_followed = context_.keeps_history && records_history(tensor);
   // Among fake tensors, a real one is a constant.
-  if (is_plain && !has_history && (!has_modes || is_faking() || is_only_observed())) {
+  if (is_plain && !is_followed && (!has_modes || is_faking() || is_only_observed())) {
     ArrayView view = view_tensor(tensor);
     return admit_and_queue(object, view, Kind::Tensor, depth);
   }
@@ -89,7 +89,7 @@ void Walk::visit_tensor(py::handle object, size_t depth) {
   }
   const bool stays_on_device = writer_->leaves_host() && !tensor.is_cpu() &&
                                !may_not_fit(type, dtype_.type(), context_.rules);
-  if (!has_modes && !has_history && !stays_on_device) {
+  if (!has_modes && !is_followed && !stays_on_device) {
     return visit_foreign(object, classify(object), depth);
   }
   if (is_plain) {

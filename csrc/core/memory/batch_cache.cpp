@@ -1,6 +1,5 @@
 #include "core/memory/batch_cache.h"
 
-#include <c10/core/CPUAllocator.h>
 #include <pthread.h>
 
 #include <bit>
@@ -85,10 +84,10 @@ void take_spare(size_t bytes, Spares& block) {
 
 c10::DataPtr allocate_fresh(size_t bytes) {
   try {
-    return c10::GetCPUAllocator()->allocate(bytes);
+    return Placement::allocate_bytes(bytes);
   } catch (const c10::Error&) {
     set_cache_limit(set_cache_limit(0));  // The spares may be what is in the way.
-    return c10::GetCPUAllocator()->allocate(bytes);
+    return Placement::allocate_bytes(bytes);
   }
 }
 
@@ -103,7 +102,6 @@ c10::DataPtr allocate_reused(size_t bytes) {
     const size_t step = std::bit_floor(bytes) / 8;
     const size_t capacity = (bytes + step - 1) / step * step;
     block->push_back({allocate_fresh(capacity), capacity});
-    advise_huge_pages(block->front().memory.get(), capacity);
   }
   void* data = block->front().memory.get();
   return {data, block.release(), give_back, c10::kCPU};

@@ -11,6 +11,7 @@
 
 #include "core/memory/batch_cache.h"
 #include "core/memory/segment_pool.h"
+#include "core/model/plain_tensor.h"
 #include "runtime/modes.h"
 #include "runtime/streams.h"
 #include "runtime/torch_python.h"
@@ -26,6 +27,16 @@ constexpr size_t kLeastStaged = size_t{256} << 10U;
 /// hold.
 constexpr size_t kMostStaged = size_t{1} << 30U;
 
+/// Asks for huge pages under a large new block, which makes its first writes several times faster.
+void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr size_t kHugePage = size_t{2} << 20U;
+  if (bytes >= 2 * kHugePage && std::align(kHugePage, kHugePage, data, bytes) != nullptr) {
+    madvise(data, bytes - bytes % kHugePage, MADV_HUGEPAGE);  // Only advice: failure is harmless.
+  }
+#endif
+}
+
 /// The allocator of pinned memory for a result of this size that is bound for `device`, or null.
 c10::Allocator* staging_allocator(c10::Device device, size_t bytes, bool is_batch) {
   if (device.is_cpu() || device.is_meta() || bytes < (is_batch ? 1 : kLeastStaged) ||
@@ -37,12 +48,8 @@ c10::Allocator* staging_allocator(c10::Device device, size_t bytes, bool is_batc
   return allocator == nullptr || is_capturing(device.type()) ? nullptr : allocator;
 }
 
-/// Whether a copy of its values would stand for the tensor in every way.
-bool is_plain_host_tensor(const at::Tensor& tensor) {
-  return tensor.is_cpu() && tensor.layout() == c10::kStrided && !tensor.is_nested() &&
-         !tensor.is_quantized() && !tensor.requires_grad() && !tensor._fw_grad(0).defined() &&
-         !tensor.key_set().has(c10::DispatchKey::Python) && is_plain_eager() &&
-         !compat::has_dimension_names(tensor) && is_exact_tensor(wrap_tensor(tensor));
+bool may_be_copied(const at::Tensor& tensor) {
+  return tensor.is_cpu() && is_plain_eager() && is_only_values(wrap_tensor(tensor));
 }
 
 at::Tensor copy_to_host_memory(const Placement& placement, const at::Tensor& tensor,
@@ -81,7 +88,7 @@ c10::Storage Placement::staging_storage(size_t bytes) const {
   const c10::DeviceGuard guard(device);  // Otherwise the first pinning would start up device 0.
   c10::Storage storage(c10::Storage::use_byte_size_t(), bytes, allocator, /*resizable=*/true);
   if (is_on_the_way) {
-    batch_memory->pinned_.push_back(storage.unsafeGetStorageImpl());
+    batch_memory->pinned_.push_back(storage.getWeakStorageImpl());
   }
   return storage;
 }
@@ -115,6 +122,12 @@ at::Tensor Placement::allocate(IntArrayRef shape, ScalarType type, IntArrayRef s
   return tensor;
 }
 
+c10::DataPtr Placement::allocate_bytes(size_t bytes) {
+  c10::DataPtr memory = c10::GetCPUAllocator()->allocate(bytes);
+  advise_huge_pages(memory.get(), bytes);
+  return memory;
+}
+
 at::Tensor Placement::deliver(at::Tensor filled) const {
   filled = announce(std::move(filled), /*shared=*/false);
   if (device_.is_cpu() && filled.is_cpu()) {
@@ -131,11 +144,12 @@ at::Tensor Placement::allocate_on_device(IntArrayRef shape, ScalarType type,
 
 at::Tensor Placement::convert(const at::Tensor& tensor, ScalarType type, bool copy) const {
   bool is_free_to_send = !tensor.is_cpu();
-  if (!device_.is_cpu() && memory_ != Memory::Heap && is_plain_host_tensor(tensor)) {
+  if (!device_.is_cpu() && memory_ != Memory::Heap && may_be_copied(tensor)) {
     const bool is_ready = tensor.scalar_type() == type && tensor.is_non_overlapping_and_dense();
     is_free_to_send =
-        batch_memory != nullptr &&
-        std::ranges::count(batch_memory->pinned_, tensor.storage().unsafeGetStorageImpl()) > 0;
+        batch_memory != nullptr && std::ranges::any_of(batch_memory->pinned_, [&](const auto& own) {
+          return own.lock().get() == tensor.storage().unsafeGetStorageImpl();
+        });
     if ((!is_ready || (non_blocking_ && !is_free_to_send)) &&
         staging_allocator(device_, tensor.numel() * size_of(type), /*is_batch=*/true) != nullptr) {
       return deliver(copy_to_host_memory(*this, tensor, type));
@@ -149,7 +163,7 @@ at::Tensor Placement::settle(at::Tensor result) const {
     return result.pin_memory();
   }
   // A tensor that repeats its values is left for torch to send, as a copy would write them all out.
-  if (memory_ == Memory::Segment && is_plain_host_tensor(result) && !is_in_own_segment(result) &&
+  if (memory_ == Memory::Segment && may_be_copied(result) && !is_in_own_segment(result) &&
       result.nbytes() <= result.storage().nbytes()) {
     return copy_to_host_memory(*this, result, result.scalar_type());
   }
@@ -193,15 +207,6 @@ at::Tensor tensor_over(c10::Storage storage, IntArrayRef shape, IntArrayRef stri
       c10::scalarTypeToTypeMeta(type));
   tensor.unsafeGetTensorImpl()->set_sizes_and_strides(shape, strides);
   return tensor;
-}
-
-void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
-#ifdef MADV_HUGEPAGE
-  constexpr size_t kHugePage = size_t{2} << 20U;
-  if (bytes >= 2 * kHugePage && std::align(kHugePage, kHugePage, data, bytes) != nullptr) {
-    madvise(data, bytes - bytes % kHugePage, MADV_HUGEPAGE);  // Only advice: failure is harmless.
-  }
-#endif
 }
 
 }  // namespace tde

@@ -37,6 +37,8 @@ class Placement {
   /// accelerator is pinned, so that it gets there in one transfer.
   [[nodiscard]] at::Tensor allocate(IntArrayRef shape, ScalarType type,
                                     IntArrayRef strides = {}) const;
+  /// Heap memory for a reader that has to decode or join its source. A tensor may come to own it.
+  [[nodiscard]] static c10::DataPtr allocate_bytes(size_t bytes);
   /// Announces a filled tensor to the modes, and moves it to the device.
   [[nodiscard]] at::Tensor deliver(at::Tensor filled) const;
 
@@ -93,14 +95,11 @@ class BatchMemory {
   c10::Device bound_for_;
   BatchMemory* outer_;
   /// The pinned storages made meanwhile, which nobody will change while they are being sent.
-  std::vector<const c10::StorageImpl*> pinned_;
+  std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> pinned_;
 };
 
 /// A host tensor over the start of `storage`, with `strides` in elements.
 at::Tensor tensor_over(c10::Storage storage, IntArrayRef shape, IntArrayRef strides,
                        ScalarType type);
-
-/// Asks for huge pages under a large new block, which makes its first writes several times faster.
-void advise_huge_pages(void* data, size_t bytes);
 
 }  // namespace tde

@@ -9,6 +9,7 @@
 
 #include "core/memory/placement.h"
 #include "core/memory/segment.h"
+#include "core/model/plain_tensor.h"
 #include "runtime/interpreter.h"
 
 namespace tde {
@@ -135,8 +136,7 @@ void age_segments() {
 }
 
 std::optional<std::string> make_reference(const at::Tensor& tensor) {
-  if (!tensor.is_cpu() || tensor.layout() != c10::kStrided || tensor.is_nested() ||
-      tensor.requires_grad() || compat::has_dimension_names(tensor) || !is_in_own_segment(tensor)) {
+  if (!is_plain_memory(tensor) || has_history(tensor) || !is_in_own_segment(tensor)) {
     return std::nullopt;
   }
   const auto [segment, slot] = Segment::slot_of(tensor.storage());

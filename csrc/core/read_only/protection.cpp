@@ -1,8 +1,9 @@
 #include "core/read_only/protection.h"
 
-#include <c10/core/CPUAllocator.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
+#include <c10/util/ScopeExit.h>
 #include <pthread.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <mutex>
@@ -22,6 +23,9 @@ struct Holder {
   bool frozen = false;
   std::unique_ptr<PrivateMapping> mapping{};
   c10::DataPtr copy{};
+  /// The process in which a thread is moving the storage, or 0. Other threads of that process wait
+  /// for it. A forked child, which lacks the thread, does not.
+  std::atomic<pid_t> mover = 0;
 };
 
 void delete_holder(void* holder) {
@@ -36,30 +40,47 @@ const Holder* holder_of(const at::Tensor& tensor) {
   return tensor.has_storage() ? holder_of(*tensor.storage().unsafeGetStorageImpl()) : nullptr;
 }
 
-// torch calls the materializer with no lock, so two threads can arrive together. A fork waits for
-// the lock, or the child could inherit it held.
-std::mutex materializing;
+// torch calls the materializer with no lock, so this one guards the storage's pointer. It is never
+// held while memory is copied, because a fork waits for it, or the child could inherit it held.
+std::mutex pointer_mutex;
 [[maybe_unused]] const int fork_handlers = pthread_atfork(
-    [] { materializing.lock(); }, [] { materializing.unlock(); }, [] { materializing.unlock(); });
+    [] { pointer_mutex.lock(); }, [] { pointer_mutex.unlock(); }, [] { pointer_mutex.unlock(); });
 
 /// Gives the storage memory that it may write. Returns whether that had a cost which a reader
 /// should hear of: a large copy, or the end of following a source that can change.
 bool leave_source(c10::StorageImpl& storage) {
-  const std::scoped_lock lock(materializing);
+  std::unique_lock lock(pointer_mutex);
   Holder* holder = holder_of(storage);
+  lock.unlock();
   if (holder == nullptr || holder->guard != Guard::Waiting) {
+    return false;
+  }
+  for (const pid_t self = getpid(); holder->mover.exchange(self) == self;) {
+    holder->mover.wait(self);
+  }
+  const auto make_way = c10::make_scope_exit([holder] {
+    holder->mover = 0;
+    holder->mover.notify_all();
+  });
+  if (holder->guard != Guard::Waiting) {
     return false;
   }
   c10::DataPtr& pointer = storage._mutable_data_ptr_no_checks();
   const size_t size = storage.nbytes();
+  std::unique_ptr<PrivateMapping> mapping;
+  c10::DataPtr copy;
   if (!holder->mapping) {
-    holder->mapping = PrivateMapping::of(static_cast<const std::byte*>(pointer.get()), size,
-                                         /*copy_size=*/size, /*must_follow=*/false);
+    mapping = PrivateMapping::of(static_cast<const std::byte*>(pointer.get()), size,
+                                 /*copy_size=*/size, /*must_follow=*/false);
   }
-  if (!holder->mapping) {
-    holder->copy = c10::GetCPUAllocator()->allocate(size);
-    advise_huge_pages(holder->copy.get(), size);
-    std::memcpy(holder->copy.get(), pointer.get(), size);
+  if (!holder->mapping && !mapping) {
+    copy = Placement::allocate_bytes(size);
+    std::memcpy(copy.get(), pointer.get(), size);
+  }
+  lock.lock();
+  holder->copy = std::move(copy);
+  if (mapping) {
+    holder->mapping = std::move(mapping);
   }
   void* data = holder->mapping ? holder->mapping->data() : holder->copy.get();
   pointer = c10::DataPtr(data, pointer.release_context(), delete_holder, c10::kCPU);
