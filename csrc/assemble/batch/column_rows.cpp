@@ -2,7 +2,7 @@
 
 #include <c10/util/accumulate.h>
 
-#include "assemble/columns/cursor.h"
+#include "core/columns/cursor.h"
 #include "core/convert/to_tensor.h"
 #include "runtime/native_stack.h"
 

@@ -7,7 +7,7 @@
 #include "assemble/batch/column_to_tensor.h"
 #include "assemble/batch/padding_writer.h"
 #include "assemble/batch/row_source.h"
-#include "assemble/columns/leaf_writer.h"
+#include "core/columns/decoder.h"
 
 namespace tde {
 

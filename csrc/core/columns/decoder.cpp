@@ -1,4 +1,4 @@
-#include "assemble/columns/leaf_writer.h"
+#include "core/columns/decoder.h"
 
 #include <bit>
 

@@ -1,7 +1,7 @@
 // Steps from rows of lists to their items, whichever of Arrow's layouts holds them.
 #pragma once
 
-#include "assemble/columns/leaf_writer.h"
+#include "core/columns/decoder.h"
 
 namespace tde {
 
