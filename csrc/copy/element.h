@@ -6,6 +6,7 @@
 #include <c10/util/SmallVector.h>
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -34,6 +35,9 @@ struct Element {
 
   bool operator==(const Element&) const = default;
 };
+
+/// One element of any dtype, at the start of these bytes.
+using ElementBytes = std::array<std::byte, sizeof(c10::complex<double>)>;
 
 /// Whether elements must be unpacked before they can be moved or converted.
 inline bool is_packed(const Element& element) {

@@ -4,6 +4,7 @@
 #include "python/bindings.h"
 #include "python/rerouting.h"
 #include "runtime/torch_python.h"
+#include "runtime/upcalls.h"
 
 namespace tde {
 namespace {
@@ -129,14 +130,13 @@ py::list built_in_types() {
 }  // namespace
 
 bool is_device_type(py::handle tensor, const std::string& name) {
-  static Imported with_property("torch_dlpack_ext._subclasses.device_types", "TYPES_WITH_PROPERTY");
   if (!is_tensor(tensor)) {
     fail(PyExc_TypeError, "expected a tensor, but found ", type_name(tensor));
   }
   if (is_exact_tensor(tensor) && !at::impl::torch_function_mode_enabled()) {
     return has_type(unpack_tensor(tensor).device(), name);
   }
-  return with_property.get().contains(name)
+  return upcall::types_with_property.get().contains(name)
              ? py::bool_(tensor.attr(("is_" + name).c_str())).cast<bool>()
              : claims_type(tensor, name);
 }

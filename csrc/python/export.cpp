@@ -15,6 +15,7 @@
 #include "runtime/modes.h"
 #include "runtime/streams.h"
 #include "runtime/torch_python.h"
+#include "runtime/upcalls.h"
 #include "sources/dlpack.h"
 #include "sources/tensor.h"
 
@@ -168,7 +169,6 @@ class Export {
 
   /// NumPy's __array__. A capsule keeps the memory alive, and Python builds the array over it.
   [[nodiscard]] py::object array(const py::object& dtype, std::optional<bool> copy) const {
-    static Imported to_ndarray("torch_dlpack_ext._adapters.ndarray_export", "to_ndarray");
     if (!tensor_.is_cpu() && copy == false) {
       fail(PyExc_ValueError, "cannot give NumPy a tensor on ", tensor_.device(), " without a copy");
     }
@@ -178,10 +178,11 @@ class Export {
     const DLTensor& given = static_cast<DLManagedTensorVersioned*>(
                                 PyCapsule_GetPointer(holder.ptr(), kVersionedCapsule))
                                 ->dl_tensor;
-    return to_ndarray.get()(holder, reinterpret_cast<uintptr_t>(given.data), shape(),
-                            std::vector<int64_t>(given.strides, given.strides + given.ndim), type(),
-                            py::arg("read_only") = read_only_ && !copies, py::arg("dtype") = dtype,
-                            py::arg("copy") = copies ? std::nullopt : copy);
+    return upcall::to_ndarray(holder, reinterpret_cast<uintptr_t>(given.data), shape(),
+                              std::vector<int64_t>(given.strides, given.strides + given.ndim),
+                              type(), py::arg("read_only") = read_only_ && !copies,
+                              py::arg("dtype") = dtype,
+                              py::arg("copy") = copies ? std::nullopt : copy);
   }
 
   [[nodiscard]] py::tuple shape() const { return {py::cast(tensor_.sizes().vec())}; }

@@ -4,10 +4,9 @@
 #include <torch/csrc/jit/frontend/function_schema_parser.h>
 #include <torch/library.h>
 
-#include "assemble/batch/pad.h"
-#include "assemble/batch/stack.h"
 #include "assemble/drop_in/constructors.h"
 #include "assemble/outbound/copy_into.h"
+#include "python/batch_signatures.h"
 #include "python/bindings.h"
 #include "runtime/modes.h"
 #include "runtime/torch_python.h"
@@ -90,60 +89,38 @@ void copy_into_kernel(const c10::OperatorHandle& op, Stack* stack) {
   });
 }
 
-/// The last three arguments of a batch call.
-PlaceOptions place_of(c10::ArrayRef<c10::IValue> values) {
-  const c10::ArrayRef<c10::IValue> last = values.slice(values.size() - 3);
-  return {last[0].toOptional<c10::Device>(), last[1].toBool(), last[2].toBool()};
+/// The Python object for an argument that is not None. A dtype has arrived as a plain integer.
+py::object object_of(const c10::IValue& value, Arg which) {
+  return which == Arg::Dtype ? wrap_dtype(value.toScalarType())
+         : value.isDevice()  ? wrap_device(value.toDevice())
+         : value.isBool()    ? py::object(py::bool_(value.toBool()))
+         : value.isString()  ? py::object(py::str(value.toStringRef()))
+                             : object_of(value);
 }
 
-template <size_t Count>
-std::array<py::object, Count> objects_of(c10::ArrayRef<c10::IValue> values, size_t first) {
-  std::array<py::object, Count> objects;
-  std::ranges::transform(values.slice(first, Count), objects.begin(), object_of);
-  return objects;
-}
-
-void stack_kernel(const c10::OperatorHandle& op, Stack* operands) {
-  run_boxed(op, *operands, [](c10::ArrayRef<c10::IValue> values) {
-    const auto [permute, scale, mean, deviation, out] = objects_of<5>(values, 2);
-    PlaceOptions place = place_of(values);
+template <const BatchSignature& Signature>
+void batch_kernel(const c10::OperatorHandle& op, Stack* stack) {
+  run_boxed(op, *stack, [&](c10::ArrayRef<c10::IValue> values) {
+    const bool has_pair = op.schema().returns().size() == 2;
+    BatchArguments given;
+    std::vector<py::object> objects;
+    const c10::IValue* value = values.begin();
+    for (const Arg which : Signature.parameters) {
+      if (which == Arg::ReturnMask) {
+        given[which] = has_pair ? Py_True : Py_False;
+      } else if (const c10::IValue& each = *value++; !each.isNone()) {
+        if (const py::handle object = objects.emplace_back(object_of(each, which));
+            !object.is_none()) {
+          given[which] = object;
+        }
+      }
+    }
     // A default device arrives as if the caller had given it, and must not overrule `out`.
-    place.device = out.is_none() ? place.device : std::nullopt;
-    return unpack_tensor(
-        stack(object_of(values[0]),
-              {values[1].toOptional<ScalarType>(), {permute, scale, mean, deviation}, out, place}));
-  });
-}
-
-void pad_kernel(const c10::OperatorHandle& op, Stack* operands) {
-  run_boxed(op, *operands, [&](c10::ArrayRef<c10::IValue> values) {
-    const auto or_else = [](const py::object& given, int otherwise) {
-      return given.is_none() ? py::object(py::int_(otherwise)) : given;
-    };
-    const auto [rows, dim, value] = objects_of<3>(values, 0);
-    const auto [length, multiple_of] = objects_of<2>(values, 4);
-    const auto [permute, scale, mean, deviation] = objects_of<4>(values, 9);
-    const bool with_mask = op.schema().returns().size() == 2;
-    auto [batch, mask] = pad(rows, {or_else(dim, 0),
-                                    or_else(value, 0),
-                                    values[3].toStringRef(),
-                                    length,
-                                    or_else(multiple_of, 1),
-                                    values[6].toBool(),
-                                    with_mask,
-                                    object_of(values[7]),
-                                    values[8].toOptional<ScalarType>(),
-                                    {permute, scale, mean, deviation},
-                                    place_of(values)});
-    return with_mask ? c10::IValue(std::tuple(batch, mask)) : c10::IValue(batch);
-  });
-}
-
-void pack_kernel(const c10::OperatorHandle& op, Stack* operands) {
-  run_boxed(op, *operands, [](c10::ArrayRef<c10::IValue> values) {
-    auto [joined, offsets] = pack(object_of(values[0]), values[1].toOptional<ScalarType>(),
-                                  object_of(values[2]), place_of(values));
-    return c10::IValue(std::tuple(joined, offsets));
+    given[Arg::Device] = given[Arg::Out].is_none() ? given[Arg::Device] : Py_None;
+    const py::object result = Signature.run(given);
+    const auto item = [&](int i) { return unpack_tensor(PyTuple_GET_ITEM(result.ptr(), i)); };
+    return has_pair ? c10::IValue(std::tuple(item(0), item(1)))
+                    : c10::IValue(unpack_tensor(result));
   });
 }
 
@@ -160,9 +137,9 @@ void is_device_type_kernel(const c10::OperatorHandle& op, Stack* stack) {
 /// No mode or transform can do anything with a Python object. So the kernel runs ahead of them all,
 /// and they see the ATen operators that it calls.
 template <c10::BoxedKernel::BoxedKernelFunction* Kernel>
-void define(torch::Library& library, const char* text) {
+void define(torch::Library& library, const std::string& text) {
   using Key = c10::DispatchKey;
-  c10::FunctionSchema schema = parse_schema(text);
+  c10::FunctionSchema schema = parse_schema(text.c_str());
   const std::string name = schema.name();
   library.def(std::move(schema));
   for (const Key key : {Key::CompositeImplicitAutograd, Key::PythonDispatcher, Key::PreDispatch,
@@ -190,22 +167,11 @@ void register_operators() {
       "bool? requires_grad=None) -> Tensor");
   define<constructor_kernel<Constructor::FromDLPack>>(
       library, "from_dlpack(Any ext_tensor, *, Device? device=None, bool? copy=None) -> Tensor");
-  define<stack_kernel>(
-      library,
-      "stack(Any arrays, *, ScalarType? dtype=None, Any? permute=None, Any? scale=None, "
-      "Any? mean=None, Any? std=None, Tensor? out=None, Device? device=None, "
-      "bool pin_memory=False, bool non_blocking=False) -> Tensor");
-  const std::string pad_arguments =
-      "(Any rows, *, Any? dim=None, Any? value=None, str side='right', Any? length=None, "
-      "Any? multiple_of=None, bool truncate=False, Any? nulls=None, ScalarType? dtype=None, "
-      "Any? permute=None, Any? scale=None, Any? mean=None, Any? std=None, Device? device=None, "
-      "bool pin_memory=False, bool non_blocking=False)";
-  define<pad_kernel>(library, ("pad" + pad_arguments + " -> Tensor").c_str());
-  define<pad_kernel>(library, ("pad_with_mask" + pad_arguments + " -> (Tensor, Tensor)").c_str());
-  define<pack_kernel>(
-      library,
-      "pack(Any rows, *, ScalarType? dtype=None, Any? nulls=None, Device? device=None, "
-      "bool pin_memory=False, bool non_blocking=False) -> (Tensor values, Tensor offsets)");
+  define<batch_kernel<kStack>>(library, "stack" + kStack.schema() + " -> Tensor");
+  define<batch_kernel<kPad>>(library, "pad" + kPad.schema() + " -> Tensor");
+  define<batch_kernel<kPad>>(library, "pad_with_mask" + kPad.schema() + " -> (Tensor, Tensor)");
+  define<batch_kernel<kPack>>(library,
+                              "pack" + kPack.schema() + " -> (Tensor values, Tensor offsets)");
   define<copy_into_kernel>(library, "copy_into(Any dst, Any src) -> ()");
   define<is_device_type_kernel>(library, "is_device_type(Tensor tensor, str name) -> bool");
 }

@@ -70,6 +70,13 @@ py::object optional_attribute(py::handle object, PyObject* name) {
   return py::reinterpret_steal<py::object>(result);
 }
 
+bool is_mapping(py::handle object) {
+  static Imported mapping("collections.abc", "Mapping");
+  static PyObject* const keys = intern("keys");
+  return PyDict_Check(object.ptr()) ||
+         (type_has(object, keys) && py::isinstance(object, mapping.get()));
+}
+
 py::handle Imported::get() {
   if (object_ == nullptr) {
     py::object found = py::module_::import(module_);
@@ -81,7 +88,7 @@ py::handle Imported::get() {
   return object_;
 }
 
-void without_gil(c10::function_ref<void()> stretch) {
+void without_gil_or_signals(c10::function_ref<void()> stretch) {
   PyThreadState* state = PyEval_SaveThread();
   std::exception_ptr error;
   try {
@@ -93,6 +100,10 @@ void without_gil(c10::function_ref<void()> stretch) {
   if (error) {
     std::rethrow_exception(error);
   }
+}
+
+void without_gil(c10::function_ref<void()> stretch) {
+  without_gil_or_signals(stretch);
   check_signals();
 }
 

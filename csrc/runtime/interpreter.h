@@ -63,6 +63,12 @@ inline PyObject* intern(const char* text) {
 /// A null object if there is no such attribute. Other errors are thrown.
 py::object optional_attribute(py::handle object, PyObject* name);
 
+inline bool type_has(py::handle object, PyObject* name) {
+  return _PyType_Lookup(Py_TYPE(object.ptr()), name) != nullptr;
+}
+
+bool is_mapping(py::handle object);
+
 /// Calls a builtin function's own C code. For METH_VARARGS, tp_call goes straight there, whatever
 /// has been put in the function's vectorcall slot.
 inline py::object call_builtin(py::handle function, const py::tuple& args,
@@ -77,6 +83,10 @@ class Imported {
  public:
   constexpr Imported(const char* module, const char* name) : module_(module), name_(name) {}
   py::handle get();
+  template <class... Arguments>
+  py::object operator()(Arguments&&... arguments) {
+    return get()(std::forward<Arguments>(arguments)...);
+  }
 
  private:
   const char* module_;
@@ -94,6 +104,8 @@ inline void check_signals() {
 /// Runs `stretch` with the GIL released, and then answers Ctrl-C. Code that holds the GIL hands
 /// this to the copy engine as its copy::Runner.
 void without_gil(c10::function_ref<void()> stretch);
+/// The same for work that must not stop half done, and so leaves Ctrl-C for later.
+void without_gil_or_signals(c10::function_ref<void()> stretch);
 
 /// Runs `release` from any thread with the GIL held and no exception pending. Once the interpreter
 /// is shutting down it does nothing, and the memory is left to the operating system.

@@ -5,6 +5,7 @@
 #include "core/model/element_types.h"
 #include "runtime/streams.h"
 #include "runtime/torch_python.h"
+#include "runtime/upcalls.h"
 #include "sources/buffer.h"
 #include "sources/devices.h"
 
@@ -93,8 +94,7 @@ std::optional<Element> parse_typestr(const Interface& interface, Refusal& refusa
   }
   std::optional<Element> element = element_of_typestr(text);
   if (!element) {  // NumPy has many more names for its types, and torch takes them all.
-    static Imported standard_typestr("torch_dlpack_ext._adapters.typestr", "standard_typestr");
-    element = element_of_typestr(standard_typestr.get()(value).cast<std::string>());
+    element = element_of_typestr(upcall::standard_typestr(value).cast<std::string>());
   }
   return element ? element
                  : refusal.unsupported(c10::str("typestr '", text, "'"),

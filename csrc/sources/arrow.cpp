@@ -1,6 +1,7 @@
 #include "sources/arrow.h"
 
 #include "sources/arrow_chunk.h"
+#include "sources/decimals.h"
 #include "sources/libraries.h"
 
 namespace tde {
@@ -76,7 +77,7 @@ void leave_fields_unread(Column& table) {
 }  // namespace
 
 std::optional<ArrowImport> import_arrow(py::handle object, const Traits& traits, Offer offer,
-                                        arrow::Types types, Refusal& refusal,
+                                        bool splits_struct, Refusal& refusal,
                                         TypeFilter is_wanted) {
   PyObject* result = PyObject_CallMethodNoArgs(object.ptr(), attribute_of(offer));
   if (result == nullptr) {
@@ -86,12 +87,10 @@ std::optional<ArrowImport> import_arrow(py::handle object, const Traits& traits,
   auto held = std::make_unique<HeldChunks>(HeldChunks{hold(object)});
   Column column;
   const auto read_schema = [&](Owned<Schema> schema) {
-    column = arrow::parse_schema(*schema, types);
-    if (types == arrow::Types::All) {
+    column = arrow::parse_schema(*schema);
+    if (splits_struct && column.form == Column::Form::Struct) {
       held->schema.emplace(std::move(schema));
-      if (column.form == Column::Form::Struct) {
-        leave_fields_unread(column);
-      }
+      leave_fields_unread(column);
     }
     return is_wanted(column);
   };
@@ -111,22 +110,15 @@ std::optional<ArrowImport> import_arrow(py::handle object, const Traits& traits,
     if (!read_schema(pull(*stream, stream->get_schema))) {
       return std::nullopt;
     }
-    const bool needs_structs = types == arrow::Types::All && column.form == Column::Form::Struct;
+
     read_chunks(std::move(stream),
-                traits.is_library_class && traits.library->stream_holds_buffers && !needs_structs,
+                traits.is_library_class && traits.library->stream_holds_buffers && !held->schema,
                 column, *held);
   }
-  return ArrowImport{std::move(column), std::move(held)};
-}
-
-std::optional<OwnedColumn> read_arrow(py::handle object, const Traits& traits, Offer offer,
-                                      Refusal& refusal, TypeFilter is_wanted) {
-  std::optional<ArrowImport> read =
-      import_arrow(object, traits, offer, arrow::Types::Numeric, refusal, is_wanted);
-  if (!read) {
-    return std::nullopt;
+  if (column.leaf().form == Column::Form::Decimals) {
+    held->converted.push_back(convert_decimals(column.leaf()));
   }
-  return OwnedColumn{std::move(read->column), Owner(std::move(read->held))};
+  return ArrowImport{std::move(column), std::move(held)};
 }
 
 }  // namespace tde

@@ -10,30 +10,28 @@ namespace tde {
 /// Says whether the caller can use a column of this type.
 using TypeFilter = c10::function_ref<bool(const Column& type)>;
 
-/// `offer` is Offer::ArrowArray or Offer::ArrowStream. A stream is read to its end, unless its type
-/// is not wanted, in which case it is left unread.
-std::optional<OwnedColumn> read_arrow(py::handle object, const Traits& traits, Offer offer,
-                                      Refusal& refusal, TypeFilter is_wanted);
-
 /// The structs that a producer has exported, which keep its buffers alive.
 struct HeldChunks {
   py::object producer;
-  std::optional<arrow::Owned<arrow::Schema>> schema{};  ///< Kept only for Types::All.
-  /// For Types::All, a struct column has all of its chunks here, even those with no rows.
+  std::optional<arrow::Owned<arrow::Schema>> schema{};  ///< Kept only for a struct to be split.
+  /// A struct to be split has all of its chunks here, even those with no rows.
   std::vector<arrow::Owned<arrow::Array>> chunks{};
   /// Held in place of the chunks that were released.
   std::optional<arrow::Owned<arrow::Stream>> stream{};
-  c10::DataPtr converted{};  ///< What the Column points to in place of decimals.
+  std::vector<c10::DataPtr> converted{};  ///< What the Column points to in place of decimals.
 };
 
 struct ArrowImport {
   Column column;
   std::unique_ptr<HeldChunks> held;
+
+  OwnedColumn owned() && { return {std::move(column), Owner(std::move(held))}; }
 };
 
-/// As read_arrow(), for a caller that takes more types or needs the structs themselves. With
-/// Types::All, the fields of an outermost struct are left Opaque, each to be read by itself.
+/// `offer` is Offer::ArrowArray or Offer::ArrowStream. A stream is read to its end, unless its type
+/// is not wanted, in which case it is left unread. Decimals become doubles. If it `splits_struct`,
+/// the fields of an outermost struct are left Opaque, each to be read by itself.
 std::optional<ArrowImport> import_arrow(py::handle object, const Traits& traits, Offer offer,
-                                        arrow::Types types, Refusal& refusal, TypeFilter is_wanted);
+                                        bool splits_struct, Refusal& refusal, TypeFilter is_wanted);
 
 }  // namespace tde

@@ -1,6 +1,8 @@
 #include "sources/arrow_fields.h"
 
+#include "core/columns/cursor.h"
 #include "runtime/native_stack.h"
+#include "runtime/upcalls.h"
 
 namespace tde {
 namespace {
@@ -87,7 +89,7 @@ std::unique_ptr<FieldStream> prepare_field(const SharedTable& table, size_t inde
   const arrow::Schema* schema = (*table->held->schema)->children[index];
   borrow(*schema, table);
   auto stream = std::make_unique<FieldStream>(FieldStream{table, schema});
-  const Chunk* rows = table->column.chunks.begin();
+  size_t chunk = 0;
   for (arrow::Owned<arrow::Array>& whole : table->held->chunks) {
     if (whole->length == 0) {
       continue;
@@ -101,10 +103,9 @@ std::unique_ptr<FieldStream> prepare_field(const SharedTable& table, size_t inde
     }
     field.offset += whole->offset;
     field.length = whole->length;
-    if (table->column.count_nulls(*rows, 0, rows->length) > 0) {
-      add_nulls_of(*rows, field, schema->format);
+    if (const Cursor rows = Cursor::over(table->column, chunk++); rows.count_nulls() > 0) {
+      add_nulls_of(rows.stored(), field, schema->format);
     }
-    ++rows;
   }
   return stream;
 }
@@ -153,7 +154,6 @@ py::capsule export_field(const SharedTable& table, size_t index) {
 }  // namespace
 
 py::list split_arrow_struct(ArrowImport table) {
-  static Imported column_class("torch_dlpack_ext._adapters.columns", "ArrowColumn");
   HeldChunks* held = table.held.get();
   const auto shared = std::make_shared<const SplitTable>(
       SplitTable{std::move(table.column), held, Owner(std::move(table.held))});
@@ -163,7 +163,7 @@ py::list split_arrow_struct(ArrowImport table) {
     const std::string& name = shared->column.children[index].name;
     const py::cpp_function exporter([shared, index] { return export_field(shared, index); });
     columns.append(py::make_tuple(steal_or_throw(PyUnicode_FromString(name.c_str())),
-                                  column_class.get()(exporter, rows)));
+                                  upcall::arrow_column_class(exporter, rows)));
   }
   return columns;
 }

@@ -122,7 +122,7 @@ std::optional<ScalarType> temporal(std::string_view format) {
   return is_long ? std::optional(c10::kLong) : std::nullopt;
 }
 
-/// Reads the types that only Types::All has, and leaves any other as it is.
+/// Reads times, decimals and strings, and leaves any other type as it is.
 void parse_non_numeric(Column& column, std::string_view format) {
   column.is_utf8 = format == "u" || format == "U" || format == "vu";
   if (const std::optional<ScalarType> type = temporal(format)) {
@@ -148,7 +148,7 @@ void parse_non_numeric(Column& column, std::string_view format) {
   }
 }
 
-Column parse_node(const Schema& schema, Types types, int64_t depth) {
+Column parse_node(const Schema& schema, int64_t depth) {
   validate_ndim(depth, Protocol::Arrow);
   require_stack();
   if (schema.format == nullptr) {
@@ -168,7 +168,7 @@ Column parse_node(const Schema& schema, Types types, int64_t depth) {
     column.children.reserve(count);
     for (int64_t i = 0; i < count; ++i) {
       const Schema& child = *schema.children[i];
-      column.children.emplace_back(parse_node(child, types, depth + 1)).name =
+      column.children.emplace_back(parse_node(child, depth + 1)).name =
           child.name == nullptr ? "" : child.name;
     }
   };
@@ -178,7 +178,7 @@ Column parse_node(const Schema& schema, Types types, int64_t depth) {
     }
     column.form = Column::Form::Dictionary;
     set_element(column, *number);
-    column.children.push_back(parse_node(*schema.dictionary, types, depth + 1));
+    column.children.push_back(parse_node(*schema.dictionary, depth + 1));
   } else if (number) {
     column.form = Column::Form::Numbers;
     const bool byte_bools = extension == "arrow.bool8" && format == "c";
@@ -221,7 +221,7 @@ Column parse_node(const Schema& schema, Types types, int64_t depth) {
   } else if (format == "+s") {
     column.form = Column::Form::Struct;
     add_children(schema.n_children);
-  } else if (types == Types::All) {
+  } else {
     parse_non_numeric(column, format);
   }
   return column;
@@ -229,8 +229,8 @@ Column parse_node(const Schema& schema, Types types, int64_t depth) {
 
 }  // namespace
 
-Column parse_schema(const Schema& schema, Types types) {
-  return parse_node(schema, types, 1);
+Column parse_schema(const Schema& schema) {
+  return parse_node(schema, 1);
 }
 
 }  // namespace tde::arrow

@@ -5,12 +5,7 @@
 
 namespace tde::arrow {
 
-/// Which types are read. The rest become Opaque.
-enum class Types : uint8_t {
-  Numeric,
-  All,  ///< Also strings and decimals, and times as the integers that they are stored as.
-};
-
-Column parse_schema(const Schema& schema, Types types);
+/// Times are read as the integers that they are stored as. A type that is not read becomes Opaque.
+Column parse_schema(const Schema& schema);
 
 }  // namespace tde::arrow

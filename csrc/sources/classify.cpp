@@ -22,6 +22,13 @@ struct CacheEntry {
 };
 std::array<CacheEntry, 256> cache;
 
+const Traits* cached_traits(py::handle object) {
+  PyTypeObject* type = Py_TYPE(object.ptr());
+  const unsigned version = compat::type_version(type);
+  const CacheEntry& entry = cache[version % cache.size()];
+  return entry.type == type && entry.version == version ? &entry.traits : nullptr;
+}
+
 /// Whether `type` derives from `module.name`. A module that is not loaded has no instances.
 bool derives_from(PyTypeObject* type, const char* module, const char* name) {
   const py::object loaded = hold(PyDict_GetItemString(PyImport_GetModuleDict(), module));
@@ -136,11 +143,13 @@ PyObject* attribute_of(Offer offer) {
   return names.at(static_cast<size_t>(offer));
 }
 
+bool is_classified(py::handle object) {
+  return cached_traits(object) != nullptr;
+}
+
 Traits classify(py::handle object) {
-  PyTypeObject* type = Py_TYPE(object.ptr());
-  const unsigned version = compat::type_version(type);
-  const CacheEntry& entry = cache[version % cache.size()];
-  return entry.type == type && entry.version == version ? entry.traits : examine(object);
+  const Traits* known = cached_traits(object);
+  return known != nullptr ? *known : examine(object);
 }
 
 Traits classify_outermost(py::handle object) {

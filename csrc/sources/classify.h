@@ -62,7 +62,9 @@ struct Traits {
   [[nodiscard]] bool type_offers(Offer offer) const { return (offers & offer_bit(offer)) != 0; }
 };
 
+/// The first time that it meets a class it may run Python code, which is_classified() rules out.
 Traits classify(py::handle object);
+bool is_classified(py::handle object);
 
 /// For the outermost object, which torch asks for DLPack and the CUDA interface however it answers.
 Traits classify_outermost(py::handle object);

@@ -6,11 +6,6 @@
 
 namespace tde {
 
-/// Takes a column of Arrow or polars, or one of pandas that Arrow stores, if its rows are lists.
-/// No value for any other object, which is left unread. Raises TypeError if the lists hold neither
-/// numbers nor nulls. Timestamps, dates and durations count as integers, and decimals as doubles.
-std::optional<OwnedColumn> read_list_column(py::handle object, const Traits& traits);
-
 /// What as_tensors() finds in an object. At most one member is set.
 struct Columnar {
   py::object members{};  ///< A list of (name, column) pairs, for a table or a struct column.

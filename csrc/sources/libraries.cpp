@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "runtime/upcalls.h"
 #include "sources/pandas.h"
 #include "sources/pillow.h"
 #include "sources/pyarrow.h"
@@ -19,44 +20,42 @@ Reading refuse_sparse(py::handle object, const Traits& /*traits*/, Attempt& /*at
 
 constexpr Library kUnknownLibrary;
 
-constexpr const char* kColumnsModule = "torch_dlpack_ext._adapters.columns";
-Imported of_datasets(kColumnsModule, "of_datasets");
-Imported of_numpy(kColumnsModule, "of_numpy");
-Imported of_pandas(kColumnsModule, "of_pandas");
-Imported of_polars(kColumnsModule, "of_polars");
-Imported of_pyarrow(kColumnsModule, "of_pyarrow");
-
 constexpr unsigned kDLPack = offer_bit(Offer::DLPack);
 constexpr unsigned kArrow = offer_bit(Offer::ArrowArray) | offer_bit(Offer::ArrowStream);
 
 /// The first row that matches a class, or any of its bases, is the one that applies.
 constexpr std::array kLibraries{
     Library{.package = "array"},
-    Library{.package = "astropy.utils.masked", .take_apart = &of_numpy, .has_mask = true},
+    Library{.package = "astropy.utils.masked",
+            .take_apart = &upcall::take_numpy_apart,
+            .has_mask = true},
     Library{.package = "builtins", .class_suffix = "bytearray"},
     Library{.package = "builtins", .class_suffix = "bytes"},
     Library{.package = "builtins", .class_suffix = "memoryview"},
     Library{.package = "dask"},
     // Hugging Face's classes wrap a pyarrow Table, and offer none of its protocols.
-    Library{
-        .package = "datasets.arrow_dataset", .class_suffix = "Dataset", .take_apart = &of_datasets},
-    Library{.package = "datasets.table", .class_suffix = "Table", .take_apart = &of_datasets},
+    Library{.package = "datasets.arrow_dataset",
+            .class_suffix = "Dataset",
+            .take_apart = &upcall::take_datasets_apart},
+    Library{.package = "datasets.table",
+            .class_suffix = "Table",
+            .take_apart = &upcall::take_datasets_apart},
     Library{.package = "h5py"},
     Library{.package = "jax", .immutable = true},
     Library{.package = "jaxlib", .binary = "/jaxlib/", .immutable = true},
-    Library{.package = "numpy.ma", .take_apart = &of_numpy, .has_mask = true},
-    Library{.package = "numpy", .take_apart = &of_numpy},
+    Library{.package = "numpy.ma", .take_apart = &upcall::take_numpy_apart, .has_mask = true},
+    Library{.package = "numpy", .take_apart = &upcall::take_numpy_apart},
     // Before version 3, pandas does not say that its arrays are read-only.
     Library{.package = "pandas",
             .immutable = true,
             .read = read_pandas,
-            .arrow_storage = arrow_storage_of_pandas,
-            .take_apart = &of_pandas,
+
+            .take_apart = &upcall::take_pandas_apart,
             .by_position = "iloc"},
     // Its Arrow export has no shape and no mode, so only its own reader can use it.
     Library{
         .package = "PIL.Image", .class_suffix = "Image", .skipped = kArrow, .read = read_pillow},
-    Library{.package = "polars", .immutable = true, .take_apart = &of_polars},
+    Library{.package = "polars", .immutable = true, .take_apart = &upcall::take_polars_apart},
     // Its DLPack export of tensors has the wrong strides for some permutations, and hides nulls.
     Library{.package = "pyarrow",
             .class_suffix = "FixedShapeTensorArray",
@@ -87,15 +86,17 @@ constexpr std::array kLibraries{
             .class_suffix = ".ChunkedArray",
             .immutable = true,
             .stream_holds_buffers = true,
-            .take_apart = &of_pyarrow},
+            .take_apart = &upcall::take_pyarrow_apart},
     Library{.package = "pyarrow",
             .class_suffix = ".Table",
             .immutable = true,
             .stream_holds_buffers = true,
             .read = read_pyarrow_table,
-            .take_apart = &of_pyarrow},
-    Library{
-        .package = "pyarrow", .binary = "/libarrow", .immutable = true, .take_apart = &of_pyarrow},
+            .take_apart = &upcall::take_pyarrow_apart},
+    Library{.package = "pyarrow",
+            .binary = "/libarrow",
+            .immutable = true,
+            .take_apart = &upcall::take_pyarrow_apart},
     Library{.package = "scipy.sparse", .read = refuse_sparse, .is_sparse = true},
     // xarray's Arrow stream is a table of its coordinates and values, and its items are more
     // arrays.

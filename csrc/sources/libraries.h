@@ -1,5 +1,6 @@
 // What we know of particular libraries beyond what their protocols say. It is all in one table, in
-// libraries.cpp, with a row for each. No other code asks which library an object comes from.
+// libraries.cpp, with a row for each. The rest of the code asks for the fields of a row, and not
+// which library it is.
 //
 // A row also says, by being there, that the library's arrays hold the same values as their items.
 #pragma once
@@ -31,10 +32,8 @@ struct Library {
   bool stream_holds_buffers = false;
   /// Reads its objects, in place of try_protocols().
   Reading (*read)(py::handle, const Traits&, Attempt&) = nullptr;
-  /// Gives the Arrow column that stores one of its columns, or null if Arrow does not store it. The
-  /// library's own Arrow export is then never used for a column.
-  py::object (*arrow_storage)(py::handle) = nullptr;
-  /// The function of _columns.py that takes its tables and columns apart for as_tensors().
+
+  /// The adapter that takes its tables and columns apart for as_tensors().
   Imported* take_apart = nullptr;
   /// What iterating over one of its objects gives, unless `read` says otherwise.
   Yields yields = Yields::Unknown;

@@ -9,10 +9,16 @@ namespace tde {
 /// What a message calls a column of an Arrow type that is not a number.
 std::string arrow_type_text(const Column& values);
 
-/// Whether to_matrix() takes a column of this type. If not, `refusal` is told why.
-bool can_be_matrix(const Column& type, Refusal& refusal);
+/// Whether to_matrix() takes a column of this type. If not, `attempt` is told why.
+bool can_be_matrix(const Column& type, Attempt& attempt);
 
-/// Raises ValueError for nulls and for ragged lists.
+/// Notes the width of each level of lists. Raises ValueError for nulls and for ragged lists.
+void require_rectangular(Column& column, const std::string& label = "");
+
+/// Raises as require_rectangular() does.
 ArrayView to_matrix(OwnedColumn source, Protocol protocol);
+
+/// The same for a column that needs no decoding, has no nulls, and knows the widths of its lists.
+ArrayView view_rectangular(OwnedColumn source, Protocol protocol);
 
 }  // namespace tde

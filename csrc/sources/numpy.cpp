@@ -148,6 +148,13 @@ bool view_ndarray(py::handle array, ArrayView& view) {
   return true;
 }
 
+bool ndarray_lies_at(py::handle array, const Block& block) {
+  const NdArray& fields = fields_of(array);
+  return fields.data == block.data &&
+         std::equal(fields.shape, fields.shape + fields.ndim, block.shape.begin(),
+                    block.shape.end(), std::equal_to<>());
+}
+
 bool holds_text(py::handle array) {
   return std::string_view("UST").find(fields_of(array).descriptor->kind) != std::string_view::npos;
 }

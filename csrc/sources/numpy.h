@@ -23,6 +23,9 @@ inline bool is_plain_ndarray(py::handle object, const Traits& traits, Block& blo
          block_of_ndarray(object, block);
 }
 
+/// Whether the ndarray still has the address and the shape that it had when `block` was taken.
+bool ndarray_lies_at(py::handle array, const Block& block);
+
 /// Whether the ndarray is one of strings or of bytes.
 bool holds_text(py::handle array);
 

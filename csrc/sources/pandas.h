@@ -1,6 +1,5 @@
-// pandas is read through __array__, because its Arrow export turns NaN into null and the index into
-// a column. But __array__ turns NA into NaN and mixed columns into objects, so nulls are counted
-// first, and mixed columns are read from where they lie.
+// pandas as one array. Its adapter in Python takes it apart and knows what is null; this only acts
+// on the answer, and reads the commonest kind of Series without asking.
 #pragma once
 
 #include "sources/classify.h"
@@ -9,8 +8,5 @@
 namespace tde {
 
 Reading read_pandas(py::handle object, const Traits& traits, Attempt& attempt);
-
-/// The ChunkedArray behind a column whose dtype is an ArrowDtype, and else null.
-py::object arrow_storage_of_pandas(py::handle column);
 
 }  // namespace tde

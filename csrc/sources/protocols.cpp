@@ -5,7 +5,6 @@
 #include "sources/arrow.h"
 #include "sources/buffer.h"
 #include "sources/dlpack.h"
-#include "sources/expand.h"
 #include "sources/libraries.h"
 #include "sources/matrix.h"
 #include "sources/numpy.h"
@@ -43,8 +42,8 @@ Reading read_extension(py::handle object, OwnedColumn read, Attempt& attempt) {
   std::optional<ArrayView> storage;
   if (can_be_matrix(read.column, attempt)) {
     storage = to_matrix(std::move(read), Protocol::Arrow);
-  } else if (const int64_t nulls = measure(read.column); nulls > 0) {
-    raise_nulls(nulls, "");
+  } else {
+    require_rectangular(read.column);
   }
   Attempt by_method;
   by_method.copy = attempt.copy;
@@ -59,15 +58,19 @@ Reading read_arrow_matrix(py::handle object, const Traits& traits, Offer offer, 
   const auto asks_method = [&](const Column& type) {
     return type.has_unknown_extension() && offers(object, traits, Offer::ArrayMethod);
   };
-  std::optional<OwnedColumn> read = read_arrow(
-      object, traits, offer, attempt,
+  std::optional<ArrowImport> read = import_arrow(
+      object, traits, offer, /*splits_struct=*/false, attempt,
       [&](const Column& type) { return asks_method(type) || can_be_matrix(type, attempt); });
   if (!read) {
     return {};
   }
-  Reading reading = asks_method(read->column)
-                        ? read_extension(object, std::move(*read), attempt)
-                        : Reading{to_matrix(std::move(*read), Protocol::Arrow)};
+  const bool is_extension = asks_method(read->column);
+  OwnedColumn column = std::move(*read).owned();
+  if (attempt.keeps_lists && column.column.has_lists() && !is_extension) {
+    return {.column = std::make_unique<OwnedColumn>(std::move(column))};
+  }
+  Reading reading = is_extension ? read_extension(object, std::move(column), attempt)
+                                 : Reading{to_matrix(std::move(column), Protocol::Arrow)};
   if (reading.view) {
     reading.view->read_only = true;  // The Arrow interface says so of all data.
     reading.view->frozen = true;
@@ -81,7 +84,7 @@ Reading try_protocols(py::handle object, const Traits& traits, Attempt& attempt)
   const Library& library = *traits.library;
   Reading reading{library.skips(Offer::DLPack) ? std::nullopt
                                                : read_dlpack(object, traits, attempt)};
-  const auto searching = [&] { return !reading.view && !reading.items && !attempt.is_final(); };
+  const auto searching = [&] { return reading.is_empty() && !attempt.is_final(); };
   const auto is_next = [&](Offer offer) {
     return searching() && !library.skips(offer) && offers(object, traits, offer);
   };

@@ -34,6 +34,7 @@ Reading read_pyarrow_extension_row(py::handle row, const Traits& /*traits*/, Att
       can_share ? fixed_lists.get()(value.attr("values"), py::arg("type") = value.attr("type"))
                 : repeat.get()(value, 1);
   const py::object column = row.attr("type").attr("wrap_array")(storage);
+  attempt.keeps_lists = false;
   Reading reading = read_array(column, classify(column), attempt);
   if (ArrayView* view = reading.view ? &*reading.view : nullptr;
       view != nullptr && view->ndim() > 0) {

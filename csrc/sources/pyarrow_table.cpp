@@ -87,11 +87,8 @@ std::optional<ArrayView> combine_columns(const py::list& columns, int64_t rows) 
     if (!joined) {
       return std::nullopt;
     }
-    Column& column = table.children.emplace_back();
-    column.form = Column::Form::Numbers;
-    column.element = joined->element;
-    column.stride = joined->strides[0];
-    column.chunks.push_back({.data = joined->data, .length = rows});
+    table.children.push_back(
+        Column::of_numbers(joined->data, joined->element, rows, joined->strides[0]));
     owners->push_back(std::move(joined->owner));
   }
   return to_matrix({std::move(table), Owner(std::move(owners))}, Protocol::Arrow);

@@ -12,17 +12,20 @@ enum class Yields : uint8_t {
   NoRows,      ///< They are no guide to its values: a DataFrame yields its column labels.
 };
 
-/// An array, or else Python objects to walk instead, or else neither.
-struct Reading {
-  std::optional<ArrayView> view{};
-  py::object items{};
-  Yields yields = Yields::Unknown;
-};
-
 /// What a reader of columnar data gives back.
 struct OwnedColumn {
   Column column;
   Owner owner;
+};
+
+/// An array, or else Python objects to walk instead, or else a column, or else none of those.
+struct Reading {
+  std::optional<ArrayView> view{};
+  py::object items{};
+  Yields yields = Yields::Unknown;
+  std::unique_ptr<OwnedColumn> column{};  ///< Only if the Attempt `keeps_lists`.
+
+  [[nodiscard]] bool is_empty() const { return !view && !items && !column; }
 };
 
 /// Why the protocols tried so far gave nothing. A refusal is not thrown, as it is routine (every
@@ -52,6 +55,9 @@ struct Attempt : Refusal {
   std::optional<bool> copy;
   /// The device that the caller wants the result on, if it has said.
   std::optional<c10::Device> device;
+  /// Whether the caller takes a column of lists as it is stored, ragged or not and with its nulls.
+  /// The times in it then count as integers, and the decimals as doubles.
+  bool keeps_lists = false;
 };
 
 /// Raises the ValueError for missing values. `column` is empty unless the source is a table.

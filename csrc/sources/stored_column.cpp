@@ -2,6 +2,7 @@
 
 #include <c10/util/accumulate.h>
 
+#include "runtime/upcalls.h"
 #include "sources/classify.h"
 #include "sources/numpy.h"
 
@@ -19,20 +20,20 @@ Column column_over(const py::tuple& objects) {
   return column;
 }
 
-Column column_over_ndarray(py::handle array) {
+ArrayView view_part(py::handle array, int64_t ndim) {
   Refusal refusal;
-  const std::optional<ArrayView> view =
+  std::optional<ArrayView> view =
       classify(array).kind == Kind::NdArray ? read_ndarray(array, refusal).view : std::nullopt;
   if (refusal.any()) {
     refusal.raise();
   }
-  TORCH_CHECK(view && view->ndim() == 1, "expected a flat array in a stored column");
-  Column column;
-  column.form = Column::Form::Numbers;
-  column.element = view->element;
-  column.stride = size_of(view->element.type);
-  column.chunks.push_back({.data = view->data, .length = view->shape[0]});
-  return column;
+  TORCH_CHECK(view && view->ndim() == ndim, "a part of a column has the wrong number of axes");
+  return std::move(*view);
+}
+
+Column column_over_ndarray(py::handle array) {
+  const ArrayView view = view_part(array, 1);
+  return Column::of_numbers(view.data, view.element, view.shape[0], view.strides[0]);
 }
 
 Column wrap_in_dictionary(Column values, Column codes) {
@@ -92,13 +93,42 @@ StoredColumn column_of_stored(py::handle stored) {
           shape.empty()};
 }
 
+OwnedColumn table_of_blocks(py::handle blocks) {
+  const py::tuple arrays(blocks.attr("arrays"));
+  const auto rows = blocks.attr("length").cast<int64_t>();
+  const py::object block_array = blocks.attr("block_of");
+  const py::object row_array = blocks.attr("row_of");
+  const Column block_of = column_over_ndarray(block_array);
+  const Column row_of = column_over_ndarray(row_array);
+  const auto at = [](const Column& numbers, int64_t i) {
+    return numbers.integer(numbers.chunks[0], i);
+  };
+  Column table;
+  table.form = Column::Form::Struct;
+  table.chunks.push_back({.length = rows});
+  const int64_t columns = std::min(block_of.rows(), row_of.rows());
+  for (int64_t start = 0, end = 0; start < columns; start = end) {
+    const int64_t block = at(block_of, start);
+    const int64_t first = at(row_of, start);
+    while (end < columns && at(block_of, end) == block && at(row_of, end) - first == end - start) {
+      ++end;
+    }
+    const ArrayView values = view_part(py::object(arrays[block]), 2);
+    TORCH_CHECK(values.shape[1] == rows && first >= 0 && first <= values.shape[0] - (end - start),
+                "a column lies outside its block");
+    Column& run = table.children.emplace_back(Column::of_numbers(
+        values.data + first * values.strides[0], values.element, rows, values.strides[1]));
+    run.repeats = end - start;
+    run.repeat_stride = values.strides[0];
+  }
+  return {std::move(table), Owner(py::object(arrays))};
+}
+
 StoredColumn column_of_ndarray(py::handle array) {
-  static Imported flattened("torch_dlpack_ext._adapters.columns", "flattened");
-  return column_of_stored(flattened.get()(array));
+  return column_of_stored(upcall::flattened(array));
 }
 
 StoredColumn column_of_objects(py::handle values) {
-  static Imported of_nested_values("torch_dlpack_ext._adapters.columns", "of_nested_values");
   const bool is_scalar = !PyList_Check(values.ptr()) && !PyTuple_Check(values.ptr());
   py::tuple objects = is_scalar ? py::tuple(py::make_tuple(values)) : py::tuple(hold(values));
   const auto first =
@@ -106,7 +136,7 @@ StoredColumn column_of_objects(py::handle values) {
   if (!is_scalar && first != objects.end()) {
     const py::handle item = *first;
     if (PyList_Check(item.ptr()) || classify(item).kind == Kind::NdArray) {
-      return column_of_stored(of_nested_values.get()(py::list(objects)));
+      return column_of_stored(upcall::of_nested_values(py::list(objects)));
     }
   }
   Column column = column_over(objects);

@@ -1,4 +1,4 @@
-// Makes Columns of the parts that _columns.py takes from pandas and NumPy, and of Python objects.
+// Makes Columns of the parts that the adapters take from pandas and NumPy, and of Python objects.
 #pragma once
 
 #include "sources/reading.h"
@@ -9,8 +9,12 @@ struct StoredColumn : OwnedColumn {
   bool is_scalar = false;  ///< It has no axis, and is described as one row.
 };
 
-/// `stored` is a _columns.Stored. Axes after the first become fixed lists.
+/// `stored` is the Python class Stored. Axes after the first become fixed lists.
 StoredColumn column_of_stored(py::handle stored);
+
+/// `blocks` is the Python class Blocks. Neighbouring rows of a block become one child of the table,
+/// so a wide frame costs little more than a narrow one.
+OwnedColumn table_of_blocks(py::handle blocks);
 
 /// For an ndarray of numbers.
 StoredColumn column_of_ndarray(py::handle array);

@@ -16,6 +16,12 @@ void require_storage(const at::Tensor& tensor) {
   }
 }
 
+Owner hold_storage(const at::Tensor& tensor) {
+  return {c10::Storage(tensor.storage()).unsafeReleaseStorageImpl(), [](void* held) {
+            c10::intrusive_ptr<c10::StorageImpl>::reclaim(static_cast<c10::StorageImpl*>(held));
+          }};
+}
+
 ArrayView view_tensor(const at::Tensor& tensor, bool for_writing) {
   require_storage(tensor);
   if (for_writing) {
@@ -24,9 +30,8 @@ ArrayView view_tensor(const at::Tensor& tensor, bool for_writing) {
   ArrayView view;
   static_cast<Block&>(view) = block_of(tensor, for_writing);
   view.read_only = is_unprotected(tensor);
-  view.owner = Owner(c10::Storage(tensor.storage()).unsafeReleaseStorageImpl(), [](void* held) {
-    c10::intrusive_ptr<c10::StorageImpl>::reclaim(static_cast<c10::StorageImpl*>(held));
-  });
+  view.owner = hold_storage(tensor);
+
   return view;
 }
 

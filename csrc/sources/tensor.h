@@ -11,6 +11,9 @@ namespace tde {
 /// Raises if a strided tensor's storage has been shrunk or freed under it.
 void require_storage(const at::Tensor& tensor);
 
+/// Keeps the memory that a tensor has now, even if the tensor is later pointed at other memory.
+Owner hold_storage(const at::Tensor& tensor);
+
 /// Needs is_plain_memory().
 ArrayView view_tensor(const at::Tensor& tensor, bool for_writing = false);
 

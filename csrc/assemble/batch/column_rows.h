@@ -1,4 +1,4 @@
-// Ragged rows that are a column, read from its offsets with no Python object for a row.
+// Rows that are a column, read from its offsets with no Python object for a row.
 //
 // Each level of lists is an axis, and level 0 is the column's own rows. With no ragged axis this is
 // also how a column of numbers, or of lists of one length, becomes a tensor.
@@ -8,22 +8,20 @@
 #include "assemble/batch/padding_writer.h"
 #include "assemble/batch/row_source.h"
 #include "core/columns/decoder.h"
+#include "core/columns/value_check.h"
 
 namespace tde {
 
 class ColumnRows final : public RowSource {
  public:
-  /// `nulls` and `locate` must outlive this.
-  ColumnRows(Column column, SharedOwner owner, ScalarType type, const FillValue& nulls,
-             Locator locate);
+  ColumnRows(OwnedColumn source, ScalarType type, const RowOptions& options);
 
   int64_t find_ndim(int64_t /*least*/) override { return std::ssize(axes_); }
-  void measure(BatchShape& extents) override;
+  void measure(BatchShape& batch) override;
   [[nodiscard]] c10::Device home() const override { return c10::kCPU; }
-  at::Tensor pad(const Padding& padding, const Rendering& rendering,
-                 const Placement& placement) override;
-  at::Tensor pad_with_aten(const Padding& padding, const at::Tensor& mask,
-                           const PlaceOptions& place) override;
+  at::Tensor write(const Padding& padding, const Rendering& rendering,
+                   const Placement& placement) override;
+  bool write_into(const Destination& destination, const Rendering& rendering) override;
   ScalarType stage() override;
   void mark(const Block& mask, bool pads_left) override;
   at::Tensor join(IntArrayRef shape, const PlaceOptions& place) override;
@@ -38,21 +36,22 @@ class ColumnRows final : public RowSource {
   [[nodiscard]] int64_t last_level() const { return std::ssize(axes_) - 1; }
   /// What is written for the items of a row at `level`: as many as are kept. A null row has none,
   /// or nulls where it cannot be padded.
-  [[nodiscard]] Stretch as_written(Stretch items, int64_t level) const;
-  void measure_rows(Stretch rows, size_t chunk, int64_t level, int64_t first_index);
+  [[nodiscard]] Cursor as_written(Cursor items, int64_t level) const;
+  void measure_rows(Cursor rows, int64_t level, int64_t first_index);
   /// The same memory, with its axes in the order of the levels.
   [[nodiscard]] Block by_level(const Block& block) const;
-  /// The one block that holds all of `part`, the column or its child, if it can be used as it lies.
-  [[nodiscard]] std::optional<ArrayView> view_of(const Column& part, int64_t level) const;
-  [[nodiscard]] ColumnValues values_to_write(bool normalises) const;
-  void write_rows(const Writing& writing, Stretch rows, int64_t level, std::byte* out,
+  /// `part`, which is the stored column or its child, as an array, if it can be used as it lies.
+  /// Its lists have been found to be of one length.
+  [[nodiscard]] std::optional<ArrayView> view_of(const Column& part) const;
+  [[nodiscard]] Decoder make_decoder(bool normalises) const;
+  void write_rows(const Writing& writing, Cursor rows, int64_t level, std::byte* out,
                   int64_t term) const;
   /// As write_rows(), on several threads.
-  void share_rows(const Writing& writing, Stretch rows, int64_t level, std::byte* out) const;
-  void mark_rows(const PaddingWriter& padder, Stretch rows, size_t chunk, int64_t level,
-                 std::byte* out) const;
+  void share_rows(const Writing& writing, Cursor rows, int64_t level, std::byte* out) const;
+  void mark_rows(const PaddingWriter& padder, Cursor rows, int64_t level, std::byte* out) const;
 
-  Column column_;  ///< With each axis of a fixed-shape tensor as a level of its own.
+  Column stored_;
+  Column column_;  ///< The same, with each axis of a fixed-shape tensor as a level of its own.
   SharedOwner owner_;
   ScalarType type_;
   const FillValue& nulls_;
@@ -65,7 +64,7 @@ class ColumnRows final : public RowSource {
 
   // The state of measuring.
   Dims index_;
-  const ColumnValues* suspect_values_ = nullptr;
+  std::optional<ValueCheck> check_;  ///< Set for a chunk in which it may find a fault.
 };
 
 }  // namespace tde

@@ -3,6 +3,7 @@
 
 #include "core/convert/share_or_copy.h"
 #include "core/model/value_range.h"
+#include "sources/reading.h"
 
 namespace tde {
 
@@ -10,13 +11,13 @@ namespace tde {
 constexpr const char* kAdviceForRaggedField =
     "; for ragged rows, give this key a function in fields, such as pad or pack";
 
-/// One reading of a table keeps all of its columns alive, so their tensors hold it together.
+/// For a reading that several views or tensors keep alive together.
 using SharedOwner = std::shared_ptr<Owner>;
 
 /// `column.leaf()` holds Numbers or Nulls, in memory that nothing changes. One chunk that needs no
 /// work is shared, with read-only protection. A null becomes `nulls` in the pass that copies, and
 /// is a ValueError if that is None. Lists of unequal length are a ValueError that suggests pad().
-at::Tensor assemble_column(const Column& column, const SharedOwner& owner, ScalarType type,
-                           py::handle nulls, Locator locate, const PlaceOptions& place);
+at::Tensor column_to_tensor(OwnedColumn source, ScalarType type, py::handle nulls, Locator locate,
+                            const PlaceOptions& place);
 
 }  // namespace tde

@@ -1,6 +1,6 @@
-// pad() and pack(): rows of different lengths become one batch.
+// pad(): rows of different lengths become one rectangular batch.
 //
-// Neither knows of torch-function modes: a default device must already be in `place`.
+// It knows nothing of torch-function modes: a default device must already be in `place`.
 #pragma once
 
 #include "assemble/batch/sample_transform.h"
@@ -24,9 +24,5 @@ struct PadArguments {
 
 /// The batch, and the mask if it was asked for.
 std::pair<at::Tensor, at::Tensor> pad(py::handle rows, const PadArguments& arguments);
-
-/// The values and the offsets.
-std::pair<at::Tensor, at::Tensor> pack(py::handle rows, std::optional<ScalarType> dtype,
-                                       py::handle nulls, const PlaceOptions& place);
 
 }  // namespace tde

@@ -9,31 +9,35 @@
 #include "runtime/modes.h"
 #include "runtime/native_stack.h"
 #include "runtime/torch_python.h"
+#include "runtime/upcalls.h"
 #include "sources/columnar.h"
-#include "sources/libraries.h"
 #include "sources/numpy.h"
 
 namespace tde {
 
-PythonRows::PythonRows(py::handle rows, std::optional<ScalarType> dtype, const FillValue& nulls,
-                       const TransformArguments& transform)
-    : rows_(hold(rows)), context_(Rules::Exact, dtype, locate_) {
+PythonRows::PythonRows(py::handle rows, std::optional<Interpretation> source,
+                       const DtypeInference& dtype, const RowOptions& options)
+    : rows_(hold(rows)),
+      locate_{options.locate, index_},
+      is_ragged_(options.is_ragged),
+      context_(Rules::Exact, options.dtype, locate_) {
+  context_.dtype = dtype;
   context_.keeps_history = true;
-  context_.root_is_item = true;
-  context_.nulls = &nulls;
-  context_.advice_if_ragged = "; rows may differ only along the axes in pad()'s dim";
-  transform.prepare(context_.dtype);
-  const Traits traits = classify(rows);
-  if (traits.library->by_position != nullptr) {
-    read_with_nulls(rows, traits);  // Such a column of objects may mark a null row with NaN.
+  if (source) {
+    context_.sources.remember(rows, std::move(*source));
   }
-  if (py::object items = items_of(rows, traits)) {
+  if (!is_ragged_) {
+    return;
+  }
+  context_.root_is_item = true;
+  context_.nulls = &options.nulls;
+  context_.advice_if_ragged = "; rows may differ only along the axes in pad()'s dim";
+  if (py::object items = items_of(rows, classify(rows))) {
     rows_ = std::move(items);
   }
 }
 
 bool PythonRows::read_with_nulls(py::handle object, const Traits& traits) {
-  static Imported with_nones("torch_dlpack_ext._aten", "with_nones");
   Columnar read =
       traits.kind == Kind::Other && !traits.is_table ? read_columnar(object, traits) : Columnar{};
   py::object stand_in = read.rows ? read.rows : read.array;
@@ -42,11 +46,12 @@ bool PythonRows::read_with_nulls(py::handle object, const Traits& traits) {
     const Column& column = read.column->column;
     const auto owner = std::make_shared<Owner>(std::move(read.column->owner));
     const auto filled_with = [&](int value) {
-      return wrap_tensor(
-          assemble_column(column, owner, column.leaf().element.type, py::int_(value), locate_, {}));
+      return wrap_tensor(column_to_tensor({column, Owner(std::make_unique<SharedOwner>(owner))},
+                                          column.leaf().element.type, py::int_(value), locate_,
+                                          {}));
     };
     const TorchFunctionState no_overrides(at::impl::ALL_DISABLED);
-    stand_in = with_nones.get()(filled_with(0), filled_with(1));
+    stand_in = upcall::with_nones(filled_with(0), filled_with(1));
   }
   if (stand_in) {
     context_.sources.remember(object, {{std::nullopt, stand_in}});
@@ -108,7 +113,26 @@ PythonRows::Depth PythonRows::depth_of(py::handle object, int64_t levels_above) 
   return {deepest.axes + 1, deepest.is_known};
 }
 
+void PythonRows::discover_even_shape() {
+  DiscoveredShape found = discover_shape(context_, rows_);
+  if (found.shape.empty()) {
+    fail(PyExc_TypeError,
+         "expected arrays to be a sequence of samples, or an array whose first axis is the "
+         "batch, but found a single ",
+         type_name(rows_));
+  }
+  if (found.shape[0] == 0 && !found.device) {
+    fail(PyExc_ValueError, "expected at least one sample in arrays, to give the batch its shape");
+  }
+  even_shape_ = std::move(found.shape);
+  home_ = found.device;
+}
+
 int64_t PythonRows::find_ndim(int64_t least) {
+  if (!is_ragged_) {
+    discover_even_shape();
+    return std::ssize(even_shape_);
+  }
   const Depth depth = depth_of(rows_, 0);
   if (depth.axes == 0) {
     fail(PyExc_TypeError, "expected rows to be a sequence, an array or a list column, but found ",
@@ -120,8 +144,14 @@ int64_t PythonRows::find_ndim(int64_t least) {
   return depth.is_known ? depth.axes : std::max(depth.axes, least);
 }
 
-void PythonRows::measure(BatchShape& extents) {
-  batch_ = &extents;
+void PythonRows::measure(BatchShape& batch) {
+  batch_ = &batch;
+  if (!is_ragged_) {
+    for (int64_t axis = 0; axis < batch.ndim(); ++axis) {
+      batch.note(axis, even_shape_[axis], locate_);
+    }
+    return add_node(rows_, even_shape_[0]);
+  }
   measure_node(rows_, 0);
   if (!context_.dtype.has_met() && type_of_empty_array_) {
     context_.dtype.note(*type_of_empty_array_);

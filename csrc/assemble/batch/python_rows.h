@@ -1,8 +1,8 @@
-// Ragged rows that are Python objects.
+// Rows that are Python objects.
 //
 // Measuring goes down through sequences as far as the last ragged axis, and cuts the data into
 // pieces: arrays, and sequences that are ragged no further. Each piece has one shape, so it is a
-// row to the walk, which is aimed at piece after piece.
+// row to the walk, which is aimed at piece after piece. With no ragged axis, all is one piece.
 #pragma once
 
 #include "assemble/batch/padding_writer.h"
@@ -13,16 +13,16 @@ namespace tde {
 
 class PythonRows final : public RowSource {
  public:
-  PythonRows(py::handle rows, std::optional<ScalarType> dtype, const FillValue& nulls,
-             const TransformArguments& transform);
+  /// `source` is what has been read of `rows` through its protocols, if it has any.
+  PythonRows(py::handle rows, std::optional<Interpretation> source, const DtypeInference& dtype,
+             const RowOptions& options);
 
   int64_t find_ndim(int64_t least) override;
-  void measure(BatchShape& extents) override;
+  void measure(BatchShape& batch) override;
   [[nodiscard]] c10::Device home() const override;
-  at::Tensor pad(const Padding& padding, const Rendering& rendering,
-                 const Placement& placement) override;
-  at::Tensor pad_with_aten(const Padding& padding, const at::Tensor& mask,
-                           const PlaceOptions& place) override;
+  at::Tensor write(const Padding& padding, const Rendering& rendering,
+                   const Placement& placement) override;
+  bool write_into(const Destination& destination, const Rendering& rendering) override;
   ScalarType stage() override;
   void mark(const Block& mask, bool pads_left) override;
   at::Tensor join(IntArrayRef shape, const PlaceOptions& place) override;
@@ -36,10 +36,9 @@ class PythonRows final : public RowSource {
   };
   /// Puts the indices of the current piece before those inside it.
   struct Locate {
+    Locator whole;
     const Dims& outer;
-    std::string operator()(IntArrayRef inner) const {
-      return locate_in_rows(outer) + index_text(inner);
-    }
+    std::string operator()(IntArrayRef inner) const { return whole(outer) + index_text(inner); }
   };
 
   /// The usual reading of a column refuses its nulls. This one gives the context a list to stand
@@ -48,6 +47,7 @@ class PythonRows final : public RowSource {
   Interpretation& read(py::handle object, const Traits& traits);
   /// The object's items as a list or tuple, or null if it is an array or a number.
   py::object items_of(py::handle object, const Traits& traits);
+  void discover_even_shape();
   Depth depth_of(py::handle object, int64_t levels_above);
   void measure_node(py::handle object, int64_t axis);
   void measure_array(py::handle object, const Traits& traits, int64_t axis);
@@ -71,7 +71,9 @@ class PythonRows final : public RowSource {
 
   py::object rows_;
   Dims index_;
-  Locate locate_{index_};
+  Locate locate_;
+  bool is_ragged_;
+  Dims even_shape_;  ///< Of rows that are not ragged.
   WalkContext context_;
   BatchShape* batch_ = nullptr;
   uint64_t pieces_walked_ = 0;

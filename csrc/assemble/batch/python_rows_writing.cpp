@@ -1,6 +1,7 @@
 // Writes the pieces that measuring has found.
 #include <c10/util/accumulate.h>
 
+#include "assemble/batch/mask.h"
 #include "assemble/batch/python_rows.h"
 #include "assemble/nested/walk.h"
 #include "runtime/torch_python.h"
@@ -78,14 +79,37 @@ void PythonRows::infer() {
 }
 
 ScalarType PythonRows::stage() {
-  return stage_without_rounding(context_, [&] {
+  DtypeInference& dtype = context_.dtype;
+  const auto infer_all = [&] {
     infer();
-    context_.dtype.note_empty(Rules::Exact);
-  });
+    dtype.note_empty(Rules::Exact);
+  };
+  infer_all();
+  const ScalarType result = dtype.type();
+  dtype = DtypeInference(std::nullopt);
+  infer_all();
+  if (!dtype.is_uniform()) {
+    dtype = DtypeInference(c10::isComplexType(dtype.type()) ? ScalarType::ComplexDouble
+                                                            : ScalarType::Double);
+  }
+  return result;
 }
 
-at::Tensor PythonRows::pad(const Padding& padding, const Rendering& rendering,
-                           const Placement& placement) {
+bool PythonRows::write_into(const Destination& destination, const Rendering& rendering) {
+  context_.keeps_history = destination.is_tensor();
+  const bool is_written = destination.write_nested(context_, rows_, rendering);
+  context_.keeps_history = true;
+  return is_written;
+}
+
+at::Tensor PythonRows::write(const Padding& padding, const Rendering& rendering,
+                             const Placement& placement) {
+  if (!is_ragged_) {
+    return assemble_dense(context_, rows_, even_shape_, placement, rendering);
+  }
+  if (context_.met_deferred) {
+    return {};
+  }
   DtypeInference& dtype = context_.dtype;
   const auto pass = [&](RowWriter* writer, const Block& result) {
     if (writer == nullptr || (dtype.is_open() && !padding.value.fits(dtype.type()))) {
@@ -111,7 +135,7 @@ at::Tensor PythonRows::pad(const Padding& padding, const Rendering& rendering,
     return writer != nullptr;
   };
   return fill_result(context_, rendering.result_shape(batch_->shape()), placement,
-                     Layout::Scattered, bool(rendering.affine), pass);
+                     /*is_in_order=*/false, bool(rendering.affine), pass);
 }
 
 void PythonRows::mark(const Block& mask, bool pads_left) {
@@ -124,19 +148,6 @@ void PythonRows::mark(const Block& mask, bool pads_left) {
     mark_true(padder.frame(cell, axis, marked), marked,
               IntArrayRef(padder.block().strides).slice(axis));
   });
-}
-
-at::Tensor PythonRows::pad_with_aten(const Padding& padding, const at::Tensor& mask,
-                                     const PlaceOptions& place) {
-  static Imported scatter("torch_dlpack_ext._aten", "scatter");
-  int64_t count = 0;
-  for_each_piece(nullptr, [&](py::handle, int64_t, IntArrayRef shape, std::byte*) {
-    count += c10::multiply_integers(shape);
-  });
-  const at::Tensor values = join(count, place);
-  std::ignore = padding.value.as(values.scalar_type(), locate_);
-  return unpack_tensor(scatter.get()(wrap_tensor(values), wrap_tensor(mask),
-                                     tuple_of_ints(batch_->shape()), padding.value.number()));
 }
 
 at::Tensor PythonRows::join(IntArrayRef shape, const PlaceOptions& place) {
@@ -152,8 +163,8 @@ at::Tensor PythonRows::join(IntArrayRef shape, const PlaceOptions& place) {
     });
     return writer != nullptr;
   };
-  return fill_result(context_, shape, place.from(home()), Layout::Joined, /*normalises=*/false,
-                     pass);
+  return fill_result(context_, shape, place.from(home()), /*is_in_order=*/true,
+                     /*normalises=*/false, pass);
 }
 
 void PythonRows::write_offsets(int64_t* offsets) const {

@@ -91,18 +91,6 @@ void TransformArguments::prepare(DtypeInference& dtype) const {
   dtype.want_floats();
 }
 
-ScalarType stage_without_rounding(WalkContext& context, c10::function_ref<void()> infer) {
-  infer();
-  const ScalarType result = context.dtype.type();
-  context.dtype = DtypeInference(std::nullopt);
-  infer();
-  if (!context.dtype.is_uniform()) {
-    context.dtype = DtypeInference(
-        c10::isComplexType(context.dtype.type()) ? ScalarType::ComplexDouble : ScalarType::Double);
-  }
-  return result;
-}
-
 SampleTransform::SampleTransform(const TransformArguments& arguments, IntArrayRef shape)
     : arguments_(arguments) {
   rendering_.order = read_order(arguments.permute, std::ssize(shape) - 1);
@@ -154,13 +142,6 @@ std::vector<double> SampleTransform::read_term(py::handle term, const char* name
   });
   needs_aten_ |= read.needs_aten;
   return read.values.empty() ? std::vector{otherwise} : std::move(read.values);
-}
-
-at::Tensor SampleTransform::apply(const at::Tensor& batch, std::optional<ScalarType> dtype) const {
-  static Imported transform("torch_dlpack_ext._aten", "transform");
-  return unpack_tensor(transform.get()(wrap_tensor(batch), dtype ? wrap_dtype(*dtype) : py::none(),
-                                       arguments_.permute, arguments_.scale, arguments_.mean,
-                                       arguments_.deviation));
 }
 
 }  // namespace tde

@@ -9,21 +9,18 @@ namespace tde {
 
 /// As the caller passed them. Each may be None.
 struct TransformArguments {
-  py::handle permute;
-  py::handle scale;
-  py::handle mean;
-  py::handle deviation;
+  py::handle permute = Py_None;
+  py::handle scale = Py_None;
+  py::handle mean = Py_None;
+  py::handle deviation = Py_None;
 
   [[nodiscard]] bool normalises() const {
     return !scale.is_none() || !mean.is_none() || !deviation.is_none();
   }
-  /// Call it before the search has met a value. Normalised values need a floating dtype.
+  /// Makes `dtype` infer a floating type if the values are normalised, and refuses a given one that
+  /// is not. It affects only the values that `dtype` meets from then on.
   void prepare(DtypeInference& dtype) const;
 };
-
-/// Gives the context a dtype that holds the values as they are before ATen's arithmetic, and
-/// returns that of the result. `infer` takes the context over all the data.
-ScalarType stage_without_rounding(WalkContext& context, c10::function_ref<void()> infer);
 
 class SampleTransform {
  public:
@@ -41,8 +38,7 @@ class SampleTransform {
   /// The axis of the batch along which `mean` or `std` varies, or -1.
   [[nodiscard]] int64_t varying_axis() const { return rendering_.affine.axis; }
 
-  /// Does the same to a plain batch with ATen's operators. With no `dtype`, it is inferred.
-  [[nodiscard]] at::Tensor apply(const at::Tensor& batch, std::optional<ScalarType> dtype) const;
+  [[nodiscard]] const TransformArguments& arguments() const { return arguments_; }
 
  private:
   /// The values of `mean` or `std`, and a single `otherwise` for None. Notes the axis they vary

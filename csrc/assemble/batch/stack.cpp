@@ -1,8 +1,7 @@
 #include "assemble/batch/stack.h"
 
-#include "assemble/nested/walk.h"
+#include "assemble/batch/build.h"
 #include "assemble/outbound/copy_into.h"
-#include "assemble/outbound/destination.h"
 #include "runtime/modes.h"
 #include "runtime/torch_python.h"
 #include "sources/tensor.h"
@@ -13,85 +12,22 @@ namespace {
 constexpr auto locate_in_arrays = [](IntArrayRef index) { return "arrays" + index_text(index); };
 
 /// One call, from the point at which the dtype, if it is not to be inferred, is known.
-class Stacking {
- public:
-  Stacking(py::handle arrays, const TransformArguments& arguments, std::optional<ScalarType> dtype)
-      : arrays_(arrays),
-        dtype_(dtype),
-        normalises_(arguments.normalises()),
-        context_(Rules::Exact, dtype, locate_in_arrays),
-        found_(outline_batch(arguments)),
-        transform_(arguments, found_.shape) {}
+struct Stacking {
+  Stacking(py::handle arrays, const StackArguments& arguments, std::optional<ScalarType> dtype)
+      : options{
+            locate_in_arrays, /*is_ragged=*/false, dtype, {Py_None, "nulls"}, arguments.transform},
+        rows(RowSource::read(arrays, options)),
+        batch(rows->find_ndim(1), kAdviceForRaggedRows),
+        transform(arguments.transform, (rows->measure(batch), batch.shape())) {}
 
-  /// Where the samples are, which is where the batch goes unless the caller says otherwise.
-  [[nodiscard]] c10::Device home() const { return found_.device.value_or(default_tensor_device()); }
-
-  at::Tensor build(const Placement& placement) {
-    context_.keeps_history = true;
-    at::Tensor batch;
-    if (!transform_.needs_aten()) {
-      batch = assemble_dense(context_, arrays_, found_.shape, placement, transform_.rendering());
-    }
-    if (!batch.defined()) {
-      const std::optional<ScalarType> dtype =
-          normalises_ ? stage_without_rounding(context_,
-                                               [&] { infer_row(context_, arrays_, found_.shape); })
-                      : dtype_;
-      batch = transform_.apply(
-          assemble_dense(context_, arrays_, found_.shape, Placement(placement.device())), dtype);
-    }
-    return placement.settle(std::move(batch));
+  [[nodiscard]] py::object build(const PlaceOptions& place) const {
+    return wrap_tensor(build_batch(*rows, batch, {}, transform, place));
   }
 
-  void require_shape_of_out(IntArrayRef shape) const {
-    if (const Dims wanted = transform_.rendering().result_shape(found_.shape);
-        shape != IntArrayRef(wanted)) {
-      fail(PyExc_ValueError, "expected out to have the batch's shape, ", tuple_text(wanted),
-           ", but found ", tuple_text(shape));
-    }
-  }
-
-  /// `tensor` is the one that `destination` views, if any. Returns false, having written nothing,
-  /// if the batch has to be made by ATen.
-  bool write(const ArrayView& destination, const at::Tensor& tensor) {
-    if (transform_.needs_aten() || (normalises_ && c10::isComplexType(destination.element.type))) {
-      return false;
-    }
-    context_.keeps_history = tensor.defined();
-    const Block block = transform_.rendering().as_data(destination);
-    CheckedSource source(context_, arrays_, std::nullopt, block);
-    if (source.needs_aten()) {
-      return false;
-    }
-    if (tensor.defined()) {
-      begin_writing(tensor, destination, "out");
-    }
-    source.write(transform_.rendering().affine);
-    return true;
-  }
-
- private:
-  DiscoveredShape outline_batch(const TransformArguments& arguments) {
-    arguments.prepare(context_.dtype);
-    DiscoveredShape found = discover_shape(context_, arrays_);
-    if (found.shape.empty()) {
-      fail(PyExc_TypeError,
-           "expected arrays to be a sequence of samples, or an array whose first axis is the "
-           "batch, but found a single ",
-           type_name(arrays_));
-    }
-    if (found.shape[0] == 0 && !found.device) {
-      fail(PyExc_ValueError, "expected at least one sample in arrays, to give the batch its shape");
-    }
-    return found;
-  }
-
-  py::handle arrays_;
-  std::optional<ScalarType> dtype_;
-  bool normalises_;
-  WalkContext context_;
-  DiscoveredShape found_;
-  SampleTransform transform_;
+  RowOptions options;
+  std::unique_ptr<RowSource> rows;
+  BatchShape batch;
+  SampleTransform transform;
 };
 
 void require_fits_out(const StackArguments& arguments, ScalarType type, c10::Device device) {
@@ -114,16 +50,24 @@ void stack_into(py::handle arrays, const StackArguments& arguments) {
   if (!tensor.defined()) {
     hidden.emplace();  // No mode can follow a write to foreign memory.
   }
-  const std::optional<ArrayView> view =
-      tensor.defined() ? view_destination(out, "out") : read_destination(out, "out");
-  const ScalarType type = view ? view->element.type : tensor.scalar_type();
-  const c10::Device device = view ? device_of(*view) : tensor.device();
+  const std::optional<Destination> destination =
+      tensor.defined() ? Destination::of_tensor(out, "out") : Destination::of_array(out, "out");
+  const ArrayView* view = destination ? &destination->view : nullptr;
+  const ScalarType type = view != nullptr ? view->element.type : tensor.scalar_type();
+  const c10::Device device = view != nullptr ? device_of(*view) : tensor.device();
   require_fits_out(arguments, type, device);
-  Stacking stacking(arrays, arguments.transform, type);
-  stacking.require_shape_of_out(view ? view->shape : shape_of(tensor));
-  if (!view || !view->on_host() || !stacking.write(*view, tensor)) {
-    copy_into(out, wrap_tensor(stacking.build(Placement(device, Placement::Memory::Reused,
-                                                        arguments.place.non_blocking))));
+  const Stacking stacking(arrays, arguments, type);
+  const Rendering& rendering = stacking.transform.rendering();
+  const Dims shape = view != nullptr ? view->shape : shape_of(tensor);
+  if (const Dims wanted = rendering.result_shape(stacking.batch.shape()); shape != wanted) {
+    fail(PyExc_ValueError, "expected out to have the batch's shape, ", tuple_text(wanted),
+         ", but found ", tuple_text(shape));
+  }
+  const bool is_direct = view != nullptr && view->on_host() && !stacking.transform.needs_aten() &&
+                         !(rendering.affine && c10::isComplexType(type));
+  if (!is_direct || !stacking.rows->write_into(*destination, rendering)) {
+    copy_into(out,
+              stacking.build({.device = device, .non_blocking = arguments.place.non_blocking}));
   }
 }
 
@@ -134,8 +78,7 @@ py::object stack(py::handle arrays, const StackArguments& arguments) {
     stack_into(arrays, arguments);
     return hold(arguments.out);
   }
-  Stacking stacking(arrays, arguments.transform, arguments.dtype);
-  return wrap_tensor(stacking.build(arguments.place.from(stacking.home())));
+  return Stacking(arrays, arguments, arguments.dtype).build(arguments.place);
 }
 
 }  // namespace tde

@@ -5,7 +5,6 @@
 #include "assemble/columns/category_cache.h"
 #include "assemble/columns/to_list.h"
 #include "assemble/nested/fill_value.h"
-#include "assemble/tree/container.h"
 
 namespace tde {
 namespace {
@@ -18,38 +17,38 @@ std::string brief_repr(py::handle value) {
 
 /// Sets each extent of `shape` that is still negative from the first list that shows it. Returns
 /// whether all are known from `axis` on.
-bool find_widths(const Cells& cells, Dims& shape, size_t axis) {
-  if (!cells.column.has_lists()) {
+bool find_widths(const Cursor& rows, Dims& shape, size_t axis) {
+  if (!rows.column->has_lists()) {
     return true;
   }
-  for (int64_t row = cells.first; row < cells.end(); ++row) {
-    if (cells.is_null(row)) {
+  for (int64_t row = rows.first; row < rows.end(); ++row) {
+    if (rows.is_null(row)) {
       continue;
     }
-    const Cells inside = cells.inside(row);
-    if (cells.are_lists() && shape[axis] < 0) {
+    const Cursor inside = rows.inside(row);
+    if (rows.column->is_list_level() && shape[axis] < 0) {
       shape[axis] = inside.count;
     }
-    if (find_widths(inside, shape, axis + (cells.are_lists() ? 1 : 0))) {
+    if (find_widths(inside, shape, axis + (rows.column->is_list_level() ? 1 : 0))) {
       return true;
     }
   }
   return false;
 }
 
-Dims shape_of_positions(const Column& column, const FieldOptions& fields) {
+Dims shape_of_positions(const Column& column, Locator locate) {
   Dims shape{column.rows()};
   for (const Column* level = &column; level->has_lists(); level = &level->children.front()) {
     if (level->cell) {
-      fail(PyExc_TypeError, "expected values or lists of them for the categories of ",
-           fields.where(), ", but found a column of tensors");
+      fail(PyExc_TypeError, "expected values or lists of them for the categories of ", locate({}),
+           ", but found a column of tensors");
     }
-    if (level->is_list() || level->form == Column::Form::ListView) {
+    if (level->is_list_level()) {
       shape.push_back(level->width);
     }
   }
   for (size_t chunk = 0; chunk < column.chunks.size(); ++chunk) {
-    if (find_widths({column, chunk, 0, column.chunks[chunk].length}, shape, 1)) {
+    if (find_widths(Cursor::over(column, chunk), shape, 1)) {
       break;
     }
   }
@@ -61,11 +60,11 @@ Dims shape_of_positions(const Column& column, const FieldOptions& fields) {
 
 class CategoryWriter {
  public:
-  CategoryWriter(py::handle categories, py::handle nulls, const FieldOptions& fields)
-      : nulls_(nulls), fields_(fields) {
+  CategoryWriter(py::handle categories, py::handle nulls, Locator locate)
+      : nulls_(nulls), locate_(locate) {
     int64_t position = 0;
     if (PyAnySet_Check(categories.ptr()) || is_mapping(categories) || is_text(categories)) {
-      fail(PyExc_TypeError, "expected the categories of ", fields.where(),
+      fail(PyExc_TypeError, "expected the categories of ", locate({}),
            " to be a list of values, in order, but found ", type_name(categories));
     }
     const py::object listed = py::hasattr(categories, "to_pylist") ? categories.attr("to_pylist")()
@@ -73,7 +72,7 @@ class CategoryWriter {
                                                                    : hold(categories);
     for (const py::handle value : listed) {
       if (listed_position(value)) {
-        fail(PyExc_ValueError, "expected distinct categories for ", fields.where(), ", but found ",
+        fail(PyExc_ValueError, "expected distinct categories for ", locate({}), ", but found ",
              brief_repr(value), " twice");
       }
       positions_[value] = position++;
@@ -84,9 +83,9 @@ class CategoryWriter {
     shape_ = result.sizes();
     auto* out = static_cast<int64_t*>(result.mutable_data_ptr());
     for (size_t chunk = 0; chunk < column.chunks.size(); ++chunk) {
-      const int64_t rows = column.chunks[chunk].length;
-      for (int64_t first = 0; first < rows; first += kRowsBetweenSignals) {
-        out = write({column, chunk, first, std::min(rows - first, kRowsBetweenSignals)}, out);
+      const int64_t length = column.chunks[chunk].length;
+      for (int64_t first = 0; first < length; first += kRowsBetweenSignals) {
+        out = write({&column, chunk, first, std::min(length - first, kRowsBetweenSignals)}, out);
         check_signals();
       }
     }
@@ -95,44 +94,44 @@ class CategoryWriter {
  private:
   /// Writes the rows at `out`, and returns where they end. They start at the place in `index_`,
   /// which is moved past them.
-  int64_t* write(const Cells& cells, int64_t* out) {
-    const Column& column = cells.column;
-    if (cells.count == 0) {
+  int64_t* write(const Cursor& rows, int64_t* out) {
+    const Column& column = *rows.column;
+    if (rows.count == 0) {
       return out;
     }
-    if (cells.repay_a_table()) {
+    if (entries_worth_a_table(rows) > 0) {
       return visit_word(column.stride,
-                        [&]<class Code>(Code) { return write_codes<Code>(cells, out); });
+                        [&]<class Code>(Code) { return write_codes<Code>(rows, out); });
     }
     if (column.form == Column::Form::Strings) {
-      return column.stride == 4 ? write_strings<int32_t>(cells, out)
-                                : write_strings<int64_t>(cells, out);
+      return column.stride == 4 ? write_strings<int32_t>(rows, out)
+                                : write_strings<int64_t>(rows, out);
     }
     if (column.form == Column::Form::StringViews) {
-      return write_views(cells, out);
+      return write_views(rows, out);
     }
     if (column.form == Column::Form::FixedBytes ||
         (column.form == Column::Form::Numbers && column.element.encoding != Encoding::Bits)) {
-      return write_by_bytes(cells, out, [&](int64_t row) {
-        return CategoryCache::key_of(cells.bytes(row), (cells.end() - row) * column.stride);
+      return write_by_bytes(rows, out, [&](int64_t row) {
+        return CategoryCache::key_of(rows.bytes(row), (rows.end() - row) * column.stride);
       });
     }
-    for (int64_t row = cells.first; row < cells.end(); ++row, ++index_.back()) {
-      out = write_row(cells, row, out);
+    for (int64_t row = rows.first; row < rows.end(); ++row, ++index_.back()) {
+      out = write_row(rows, row, out);
     }
     return out;
   }
 
-  int64_t* write_row(const Cells& cells, int64_t row, int64_t* out) {
-    if (cells.is_null(row)) {
+  int64_t* write_row(const Cursor& rows, int64_t row, int64_t* out) {
+    if (rows.is_null(row)) {
       return std::fill_n(out, c10::multiply_integers(shape_.slice(index_.size())), null_position());
     }
-    if (cells.column.children.empty()) {
-      *out = position_of(cells.object(row, [&] { return where(); }));
+    if (rows.column->children.empty()) {
+      *out = position_of(object_at(rows, row, [&] { return where(); }));
       return out + 1;
     }
-    const Cells inside = cells.inside(row);
-    if (!cells.are_lists()) {
+    const Cursor inside = rows.inside(row);
+    if (!rows.column->is_list_level()) {
       out = write(inside, out);
       --index_.back();
       return out;
@@ -151,10 +150,10 @@ class CategoryWriter {
   /// Asks `known(row)` for each row's position, and `learn(row)` for those that it gives as
   /// negative. Null rows are filled.
   template <class Known, class Learn>
-  int64_t* write_leaves(const Cells& cells, int64_t* out, Known known, Learn learn) {
-    const Chunk chunk = cells.chunk();
-    const int64_t start = index_.back() - cells.first;
-    for (int64_t row = cells.first, end = cells.end(); row < end; ++row) {
+  int64_t* write_leaves(const Cursor& rows, int64_t* out, Known known, Learn learn) {
+    const Chunk chunk = rows.stored();
+    const int64_t start = index_.back() - rows.first;
+    for (int64_t row = rows.first, end = rows.end(); row < end; ++row) {
       const bool is_null = chunk.lacks(row);
       int64_t position = is_null ? -1 : known(row);
       if (position < 0) {
@@ -163,55 +162,55 @@ class CategoryWriter {
       }
       *out++ = position;
     }
-    index_.back() = start + cells.end();
+    index_.back() = start + rows.end();
     return out;
   }
 
   template <class Code>
-  int64_t* write_codes(const Cells& cells, int64_t* out) {
-    std::vector<int64_t> entries(cells.column.children.front().chunks[cells.index].length, -1);
+  int64_t* write_codes(const Cursor& rows, int64_t* out) {
+    std::vector<int64_t> entries(entries_worth_a_table(rows), -1);
     const auto entry = [table = entries.data(),
-                        codes = cells.chunk().data](int64_t row) -> int64_t& {
+                        codes = rows.stored().data](int64_t row) -> int64_t& {
       return table[load<Code>(codes + row * sizeof(Code))];
     };
-    return write_leaves(cells, out, entry, [&](int64_t row) {
-      write_row(cells, row, &entry(row));
+    return write_leaves(rows, out, entry, [&](int64_t row) {
+      write_row(rows, row, &entry(row));
       return entry(row);
     });
   }
 
   template <class KeyOf>
-  int64_t* write_by_bytes(const Cells& cells, int64_t* out, KeyOf key_of) {
+  int64_t* write_by_bytes(const Cursor& rows, int64_t* out, KeyOf key_of) {
     return write_leaves(
-        cells, out, [&](int64_t row) { return cache_.find(key_of(row)); },
-        [&](int64_t row) { return learn_bytes(cells, row); });
+        rows, out, [&](int64_t row) { return cache_.find(key_of(row)); },
+        [&](int64_t row) { return learn_bytes(rows, row); });
   }
 
-  [[gnu::noinline]] int64_t learn_bytes(const Cells& cells, int64_t row) {
-    const int64_t position = position_of(cells.object(row, [&] { return where(); }));
-    cache_.add(CategoryCache::key_of(cells.bytes(row)), position);
+  [[gnu::noinline]] int64_t learn_bytes(const Cursor& rows, int64_t row) {
+    const int64_t position = position_of(object_at(rows, row, [&] { return where(); }));
+    cache_.add(CategoryCache::key_of(rows.bytes(row)), position);
     return position;
   }
 
   template <class Offset>
-  int64_t* write_strings(const Cells& cells, int64_t* out) {
-    const std::byte* offsets = cells.chunk().data;
-    const auto* heap = reinterpret_cast<const char*>(cells.column.heaps[cells.index].front());
-    const auto last = load<Offset>(offsets + cells.chunk().length * sizeof(Offset));
-    return write_by_bytes(cells, out, [=](int64_t row) {
+  int64_t* write_strings(const Cursor& rows, int64_t* out) {
+    const std::byte* offsets = rows.stored().data;
+    const auto* heap = reinterpret_cast<const char*>(rows.column->heaps[rows.chunk].front());
+    const auto last = load<Offset>(offsets + rows.stored().length * sizeof(Offset));
+    return write_by_bytes(rows, out, [=](int64_t row) {
       const auto start = load<Offset>(offsets + row * sizeof(Offset));
       const auto end = load<Offset>(offsets + (row + 1) * sizeof(Offset));
       return CategoryCache::key_of({heap + start, static_cast<size_t>(end - start)}, last - start);
     });
   }
 
-  int64_t* write_views(const Cells& cells, int64_t* out) {
-    const Chunk chunk = cells.chunk();
-    return write_by_bytes(cells, out, [&cells, chunk](int64_t row) {
+  int64_t* write_views(const Cursor& rows, int64_t* out) {
+    const Chunk chunk = rows.stored();
+    return write_by_bytes(rows, out, [&rows, chunk](int64_t row) {
       const auto* view = reinterpret_cast<const char*>(chunk.data) + row * sizeof(StringView);
       const auto size = load<int32_t>(view);
       return size > StringView::kLongestInline
-                 ? CategoryCache::key_of(cells.bytes(row))
+                 ? CategoryCache::key_of(rows.bytes(row))
                  : CategoryCache::key_of({view + sizeof(size), static_cast<size_t>(size)},
                                          (chunk.length - row) * sizeof(StringView) - sizeof(size));
     });
@@ -252,12 +251,12 @@ class CategoryWriter {
     return load<int64_t>(fill.as(ScalarType::Long, [&](IntArrayRef) { return where(); }).data());
   }
 
-  [[nodiscard]] std::string where() const { return fields_.where(index_); }
+  [[nodiscard]] std::string where() const { return locate_(index_); }
 
   static constexpr int64_t kRowsBetweenSignals = 1 << 20;
 
   py::handle nulls_;
-  const FieldOptions& fields_;
+  Locator locate_;
   py::dict positions_;
   CategoryCache cache_;
   std::optional<int64_t> fill_;
@@ -268,10 +267,10 @@ class CategoryWriter {
 }  // namespace
 
 at::Tensor assemble_categories(const Column& column, py::handle categories, py::handle nulls,
-                               const FieldOptions& fields) {
-  CategoryWriter writer(categories, nulls, fields);
-  const Placement placement = fields.place().from(c10::kCPU);
-  at::Tensor result = placement.allocate(shape_of_positions(column, fields), ScalarType::Long);
+                               Locator locate, const PlaceOptions& place) {
+  CategoryWriter writer(categories, nulls, locate);
+  const Placement placement = place.from(c10::kCPU);
+  at::Tensor result = placement.allocate(shape_of_positions(column, locate), ScalarType::Long);
   writer.write_all(column, result);
   return placement.deliver(std::move(result));
 }

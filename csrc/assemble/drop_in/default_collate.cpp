@@ -6,6 +6,7 @@
 #include "runtime/deferred_release.h"
 #include "runtime/modes.h"
 #include "runtime/torch_python.h"
+#include "runtime/upcalls.h"
 #include "sources/numpy.h"
 #include "sources/tensor.h"
 
@@ -154,8 +155,6 @@ class Collation {
   /// It makes them `by_as_tensor` after an ndarray; the arrays that it refuses keep their own
   /// dtype.
   py::object collate_arrays(py::handle samples, bool by_as_tensor) {
-    static Imported as_tensor("torch_dlpack_ext._C", "as_tensor");
-    static Imported as_array("torch_dlpack_ext._C", "asarray");
     PyObject* for_tensors =
         PyDict_GetItem(handlers_.ptr(), reinterpret_cast<PyObject*>(tensor_class()));
     if (!has_modes_ && stock_tensors.get().ptr() == for_tensors && stacks_natively(samples) &&
@@ -166,8 +165,9 @@ class Collation {
     py::list tensors;
     std::vector<Owner> on_devices;
     for (const py::handle sample : samples) {
-      const py::object tensor =
-          is_tensor(sample) ? hold(sample) : (by_as_tensor ? as_tensor : as_array).get()(sample);
+      const py::object tensor = is_tensor(sample)
+                                    ? hold(sample)
+                                    : (by_as_tensor ? upcall::as_tensor : upcall::asarray)(sample);
       tensors.append(tensor);
       if (!tensor.is(sample) && is_exact_tensor(tensor) && !unpack_tensor(tensor).is_cpu()) {
         on_devices.push_back(hold_until_read(Owner(tensor), unpack_tensor(tensor).device()));
@@ -204,8 +204,13 @@ class Collation {
     return wrap_tensor(assemble_dense(context, samples, found.shape, placement));
   }
 
-  py::object collate_field(py::handle key, py::handle column) {
-    const auto inside = path_.enter(key);
+  /// `name` is what messages call the `key`.
+  py::object collate_field(const py::tuple& samples, py::handle key, py::handle name) {
+    // A function that is registered with torch gets a tuple for a position, as zip() gives it.
+    const bool is_position = PyTuple_CheckExact(PyTuple_GET_ITEM(samples.ptr(), 0));
+    const py::object column =
+        column_of_samples(samples, key, [&](int64_t i) { return where(i); }, is_position);
+    const auto inside = path_.enter(name);
     return collate(column);
   }
 
@@ -213,36 +218,35 @@ class Collation {
     const py::tuple samples(hold(batch));
     py::dict fields;
     for (const py::handle key : py::list(hold(first))) {
-      fields[key] =
-          collate_field(key, column_of_key(samples, key, [&](int64_t i) { return where(i); }));
+      fields[key] = collate_field(samples, key, key);
     }
     return rebuild_mapping(first, std::move(fields), /*by_update=*/true);
   }
 
   py::object collate_sequences(py::handle batch, py::handle first) {
-    std::vector<py::tuple> samples;
+    py::list rows;
+    size_t size = 0;
     for (const py::handle sample : py::tuple(hold(batch))) {
-      const auto number = std::ssize(samples);
+      const auto number = std::ssize(rows);
       if (PySequence_Check(sample.ptr()) == 0 && !py::hasattr(sample, "__len__")) {
         fail(PyExc_TypeError, "expected a sequence at ", where(number), ", but found ",
              type_name(sample));
       }
-      if (samples.emplace_back(hold(sample)).size() != samples.front().size()) {
-        fail(PyExc_RuntimeError, "each sample should be of equal size: expected ",
-             samples.front().size(), ", but found ", samples.back().size(), " items at ",
-             where(number));
+      const py::tuple row = steal_or_throw(PySequence_Tuple(sample.ptr()));
+      size = number == 0 ? row.size() : size;
+      if (row.size() != size) {
+        fail(PyExc_RuntimeError, "each sample should be of equal size: expected ", size,
+             ", but found ", row.size(), " items at ", where(number));
       }
+      rows.append(row);
     }
+    const py::tuple samples(rows);
     const bool is_named = PyTuple_Check(first.ptr()) && py::hasattr(first, "_fields");
     py::list fields;
-    for (Py_ssize_t field = 0; field < std::ssize(samples.front()); ++field) {
-      const py::tuple column(samples.size());
-      for (Py_ssize_t i = 0; i < std::ssize(samples); ++i) {
-        PyTuple_SET_ITEM(column.ptr(), i, Py_NewRef(PyTuple_GET_ITEM(samples[i].ptr(), field)));
-      }
+    for (size_t field = 0; field < size; ++field) {
       const py::object position = py::int_(field);
-      fields.append(
-          collate_field(is_named ? py::object(first.attr("_fields")[position]) : position, column));
+      fields.append(collate_field(
+          samples, position, is_named ? py::object(first.attr("_fields")[position]) : position));
     }
     if (is_named) {
       return py::type::of(first)(*fields);

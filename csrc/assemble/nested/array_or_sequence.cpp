@@ -186,7 +186,11 @@ Interpretation interpret(py::handle object, const Traits& traits, const Inquiry&
   Attempt attempt;
   attempt.copy = inquiry.copy;
   attempt.device = inquiry.device;
+  attempt.keeps_lists = inquiry.keeps_lists;
   Interpretation source{read_or_decline(object, traits, attempt)};
+  if (source.column) {
+    return source;
+  }
   if (source.view) {
     interpret_view(object, traits, inquiry, source);
   } else if (source.items) {

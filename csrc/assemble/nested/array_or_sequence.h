@@ -30,6 +30,7 @@ struct Inquiry {
   bool is_item = false;      ///< Whether the object is inside a sequence.
   std::optional<bool> copy{};
   std::optional<c10::Device> device{};
+  bool keeps_lists = false;  ///< As in Attempt.
 };
 
 /// For any object but a tensor. Raises if it offers protocols and none of them serves.

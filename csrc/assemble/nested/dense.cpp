@@ -27,13 +27,13 @@ Block Rendering::as_data(Block result) const {
 
 at::Tensor assemble_dense(WalkContext& context, py::handle data, IntArrayRef shape,
                           const Placement& placement, const Rendering& rendering) {
-  const Layout layout = rendering.is_plain() ? Layout::Dense : Layout::Scattered;
-  return fill_result(context, rendering.result_shape(shape), placement, layout,
+  return fill_result(context, rendering.result_shape(shape), placement, rendering.is_plain(),
                      bool(rendering.affine), [&](RowWriter* writer, const Block& result) {
                        if (writer == nullptr) {
                          infer_row(context, data, shape);
                          return false;
                        }
+                       writer->allow_reading_back();
                        writer->aim(rendering.as_data(result), rendering.affine);
                        return write_row(context, data, shape, *writer);
                      });

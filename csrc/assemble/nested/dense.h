@@ -15,6 +15,10 @@ struct Rendering {
   [[nodiscard]] Dims result_shape(IntArrayRef data_shape) const;
   /// The same memory as `result`, with its axes in the data's order.
   [[nodiscard]] Block as_data(Block result) const;
+  /// For the copy engine. `block` is from as_data(), and must outlive the result.
+  [[nodiscard]] Target target(const Block& block) const {
+    return {block.data, block.strides, block.element.type, /*through_double=*/false, affine};
+  }
 };
 
 /// `shape` is the one discovered for `data`, or else one that `data` is required to have. The

@@ -44,7 +44,7 @@ at::Tensor splice(const at::Tensor& written, const std::vector<DeferredTensor>& 
 }  // namespace
 
 at::Tensor fill_result(WalkContext& context, IntArrayRef shape, const Placement& placement,
-                       Layout layout, bool normalises, Pass pass) {
+                       bool is_in_order, bool normalises, Pass pass) {
   DtypeInference& dtype = context.dtype;
   if (!placement.needs_values()) {
     pass(nullptr, {});
@@ -53,30 +53,27 @@ at::Tensor fill_result(WalkContext& context, IntArrayRef shape, const Placement&
   // If the data starts on a device, this is most likely never written, and not worth pinning.
   const Placement host =
       context.starts_on_device && !placement.device().is_cpu() ? Placement() : placement;
-  at::Tensor result = host.allocate(shape, dtype.type());
-  at::Tensor first_try;
+  at::Tensor result;
   // Once the dtype is settled a pass either finishes or raises, so there are at most two.
   for (;; dtype.settle()) {
     if (normalises && c10::isComplexType(dtype.type())) {
       return {};
     }
+    if (!result.defined() || dtype.type() != result.scalar_type()) {
+      result.reset();
+      result = host.allocate(shape, dtype.type());
+    }
     RowWriter writer(dtype.type(), context.rules);
-    writer.set_result(placement.device(), /*is_dense=*/layout == Layout::Dense);
+    writer.set_result(result, placement.device());
     if (pass(&writer, block_of(result, /*for_writing=*/true))) {
       writer.flush();
       if (writer.deferred().empty()) {
         return placement.deliver(std::move(result));
       }
-      return layout == Layout::Scattered
-                 ? at::Tensor()
-                 : splice(result, writer.deferred(), placement.device(), context.keeps_history);
-    }
-    if (context.sources.any_stored()) {
-      first_try = result;  // The second pass reads some of its sources back from here.
-    }
-    if (dtype.type() != result.scalar_type()) {
-      result.reset();
-      result = host.allocate(shape, dtype.type());
+      context.met_deferred = true;
+      return is_in_order
+                 ? splice(result, writer.deferred(), placement.device(), context.keeps_history)
+                 : at::Tensor();
     }
   }
 }

@@ -10,20 +10,14 @@
 
 namespace tde {
 
-/// How the rows of the data lie in the result.
-enum class Layout : uint8_t {
-  Dense,      ///< The data is one row, and the result holds it as it is.
-  Joined,     ///< Rows follow one another, each as it is.
-  Scattered,  ///< Values are permuted, normalised or padded.
-};
-
 /// Walks all the data. It aims the writer at `result` and writes, and returns false if the dtype
 /// did not last. With a null writer it only infers.
 using Pass = c10::function_ref<bool(RowWriter* writer, const Block& result)>;
 
-/// The result is undefined if only ATen can make it: if a Scattered one has tensors that cannot be
-/// read here, or if it `normalises` complex values.
+/// Tensors that cannot be read here are spliced in by ATen if the result `is_in_order`, holding the
+/// values as the walk meets them and nothing else. Otherwise they leave it undefined, as do complex
+/// values if it `normalises`.
 at::Tensor fill_result(WalkContext& context, IntArrayRef shape, const Placement& placement,
-                       Layout layout, bool normalises, Pass pass);
+                       bool is_in_order, bool normalises, Pass pass);
 
 }  // namespace tde

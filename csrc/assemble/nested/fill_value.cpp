@@ -80,9 +80,4 @@ bool FillValue::fits(ScalarType type) const {
   return true;
 }
 
-void refuse_null(const std::string& where) {
-  fail(PyExc_ValueError, "expected no missing values, but found a null at ", where,
-       "; give nulls= a value to fill it with");
-}
-
 }  // namespace tde

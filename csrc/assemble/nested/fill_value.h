@@ -2,14 +2,9 @@
 // and must fit it.
 #pragma once
 
-#include <array>
-
 #include "core/model/value_range.h"
 
 namespace tde {
-
-/// One element of any dtype, at the start of these bytes.
-using ElementBytes = std::array<std::byte, sizeof(c10::complex<double>)>;
 
 class FillValue {
  public:
@@ -30,8 +25,5 @@ class FillValue {
   const char* name_;
   mutable ScalarType known_to_fit_ = ScalarType::Undefined;
 };
-
-/// Raises the ValueError for a null that has no fill value.
-[[noreturn]] void refuse_null(const std::string& where);
 
 }  // namespace tde

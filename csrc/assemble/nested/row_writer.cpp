@@ -19,6 +19,13 @@ void RowWriter::aim(std::byte* data, IntArrayRef strides, Affine affine) {
   data_if_like_model_ = nullptr;
 }
 
+const std::shared_ptr<const StandIn>& RowWriter::stand_in() {
+  if (!stand_in_ && reads_back_ && !affine_) {
+    stand_in_ = std::make_shared<const StandIn>(StandIn{result_->storage(), strides_, type_});
+  }
+  return stand_in_;
+}
+
 Target RowWriter::target(IntArrayRef at) {
   return {address(at), IntArrayRef(strides_).slice(at.size()), type_, rounds_through_double(rules_),
           affine_.part(at)};
@@ -79,12 +86,12 @@ void RowWriter::store_values(const void* values, ScalarType type, int64_t count,
 
 void RowWriter::store_number(py::handle number, IntArrayRef at, Locator locate) {
   flush();
-  if (!affine_) {
-    return numbers_.store(number, address(at), locate);
+  ElementBytes value;
+  numbers_.store(number, value.data(), locate);
+  if (affine_) {
+    return store_values(value.data(), ScalarType::Double, 1, at, 0);
   }
-  double value = 0;
-  numbers_.store(number, reinterpret_cast<std::byte*>(&value), locate);
-  store_values(&value, ScalarType::Double, 1, at, 0);
+  std::memcpy(address(at), value.data(), size_of(type_));
 }
 
 void RowWriter::store_range(int64_t first, int64_t step, int64_t count, IntArrayRef at) {
@@ -116,17 +123,23 @@ bool RowWriter::enqueue(const Block& block, IntArrayRef at) {
   return true;
 }
 
-void RowWriter::queue_view(ArrayView&& view, IntArrayRef at) {
+void RowWriter::queue_view(py::handle producer, ArrayView&& view, IntArrayRef at) {
   if (is_aimed() && enqueue(view, at)) {
-    queued_views_.push_back(std::move(view.owner));
+    owners_.push_back(std::move(view.owner));
+    queued_class_ = queued_.empty() ? Py_TYPE(producer.ptr()) : nullptr;
   }
 }
 
-void RowWriter::queue_array(py::handle holder, Kind kind, const Block& block, IntArrayRef at) {
+void RowWriter::queue_array(py::handle array, Kind kind, const Block& block, IntArrayRef at,
+                            Owner owner) {
   if (!is_aimed() || !enqueue(block, at)) {
     return;
   }
-  queued_.push_back(hold(holder));
+  queued_.push_back(hold(array));
+  queued_class_ = nullptr;
+  if (kind == Kind::Tensor) {
+    owners_.push_back(std::move(owner));
+  }
   const bool has_own_terms = affine_.axis >= 0 && affine_.axis < std::ssize(at);
   if (kind != Kind::NumPyScalar && !has_own_terms &&
       !may_not_fit(block.element.type, type_, rules_)) {
@@ -149,17 +162,25 @@ int64_t RowWriter::queue_alike(PyObject* const* items, int64_t count, IntArrayRe
       break;
     }
     batch_.add_like_last(out + done * distance, data);
-    queued_.push_back(hold(items[done]));
+    if (data_if_like_model_ == data_if_like_tensor) {
+      owners_.push_back(hold_storage(unpack_tensor(items[done])));
+    } else {
+      queued_.push_back(hold(items[done]));
+    }
   }
   return done;
 }
 
 void RowWriter::flush() {
   data_if_like_model_ = nullptr;
-  if (!queued_.empty() || !queued_views_.empty()) {
+  queued_class_ = nullptr;
+  if (!queued_.empty() || !owners_.empty()) {
+    if (guard_) {
+      guard_();
+    }
     batch_.run(without_gil);
     queued_.clear();
-    queued_views_.clear();
+    owners_.clear();
   }
 }
 

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "assemble/nested/python_numbers.h"
+#include "assemble/nested/source_cache.h"
 #include "copy/engine.h"
 
 namespace tde {
@@ -30,19 +31,26 @@ class RowWriter {
   }
   /// The same for a block given by its parts. `data` is null if it is empty.
   void aim(std::byte* data, IntArrayRef strides, Affine affine = {});
-  /// Says that the block is all of a new result, which is bound for `device`, so that tensors can
-  /// be left on a device. If it `is_dense`, it is row-major and values can be read back from it.
-  void set_result(c10::Device device, bool is_dense) {
+  /// Says that what it is aimed at lies in `result`, a new tensor that is bound for `device`.
+  void set_result(const at::Tensor& result, c10::Device device) {
+    result_ = &result;
     leaves_host_ = !device.is_cpu();
-    is_dense_ = is_dense;
   }
+  /// Says that the row is all of that result, so that values can be read back from it.
+  void allow_reading_back() { reads_back_ = true; }
+  /// For memory that the user's code can free: `guard` raises if it has, and precedes every write.
+  void set_guard(c10::function_ref<void()> guard) { guard_ = guard; }
 
   [[nodiscard]] bool normalises() const { return bool(affine_); }
   [[nodiscard]] bool is_aimed() const { return data_ != nullptr; }
-  [[nodiscard]] bool is_dense_result() const { return is_dense_; }
+  /// The result as a stand-in for the sources written to it, or null if it cannot be one.
+  [[nodiscard]] const std::shared_ptr<const StandIn>& stand_in();
   /// Whether a device tensor would only be sent back to a device if it were brought to the host.
   [[nodiscard]] bool leaves_host() const { return leaves_host_; }
   [[nodiscard]] std::byte* address(IntArrayRef at) {
+    if (guard_) {
+      guard_();
+    }
     return is_aimed() ? data_ + offset(at) : discarded_.data();
   }
 
@@ -63,16 +71,25 @@ class RowWriter {
   /// Copies an array now. Its values have been checked.
   void store_array(const ArrayView& view, IntArrayRef at);
   /// As store_array(), but the copy waits for flush(), so that threads can share many small ones.
-  /// `holder` keeps the memory alive, and is of the given `kind`.
-  void queue_array(py::handle holder, Kind kind, const Block& block, IntArrayRef at);
-  /// As queue_array(), for a view of one block, whose owner it takes.
-  void queue_view(ArrayView&& view, IntArrayRef at);
+  /// `array` is of the given `kind`. It keeps the memory alive, unless it is a tensor, which can be
+  /// pointed elsewhere, and so needs an `owner` too.
+  void queue_array(py::handle array, Kind kind, const Block& block, IntArrayRef at,
+                   Owner owner = {});
+  /// As queue_array(), for a view that is_free_to_read_again() from `producer`.
+  void queue_view(py::handle producer, ArrayView&& view, IntArrayRef at);
   /// Queues the leading items that are laid out like the last array queued, and so need no checks
   /// of their own, the first of them at `at`. Returns how many. No Python code runs.
   int64_t queue_alike(PyObject* const* items, int64_t count, IntArrayRef at);
   /// Makes the queued copies. Call it at the end, and before any Python code can change their
   /// sources.
   void flush();
+  /// As flush(), before `producer` is read. The views of other objects of its class stay queued, so
+  /// that threads can share a batch of images: no code can free their memory.
+  void flush_before_reading(py::handle producer) {
+    if (Py_TYPE(producer.ptr()) != queued_class_) {
+      flush();
+    }
+  }
 
   void defer(py::handle tensor, IntArrayRef at) {
     deferred_.push_back({is_aimed() ? address(at) : nullptr, hold(tensor)});
@@ -111,12 +128,16 @@ class RowWriter {
   Dims strides_;
   Affine affine_;
   bool leaves_host_ = false;
-  bool is_dense_ = false;
-  std::array<std::byte, sizeof(c10::complex<double>)> discarded_{};
+  bool reads_back_ = false;
+  const at::Tensor* result_ = nullptr;
+  std::shared_ptr<const StandIn> stand_in_;
+  c10::function_ref<void()> guard_;
+  ElementBytes discarded_{};
 
   copy::Batch batch_;
   std::vector<py::object> queued_;
-  std::vector<Owner> queued_views_;
+  std::vector<Owner> owners_;
+  const PyTypeObject* queued_class_ = nullptr;  ///< Set while the queue holds only views.
   /// Set while the last of `queued_` can stand for any array of its layout at `model_depth_`.
   const std::byte* (*data_if_like_model_)(py::handle, py::handle) = nullptr;
   size_t model_depth_ = 0;

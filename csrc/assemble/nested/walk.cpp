@@ -27,6 +27,9 @@ void Walk::visit(py::handle object, size_t depth) {
   if (PyList_CheckExact(object.ptr())) {
     return visit_list(object, depth);
   }
+  if (!is_classified(object)) {
+    flush();
+  }
   const Traits traits = classify(object);
   switch (traits.kind) {
     case Kind::ListOrTuple:

@@ -156,9 +156,8 @@ void Walk::visit_foreign(py::handle object, const Traits& traits, size_t depth) 
       is_short_plain_buffer(object, traits, check_.expected(depth))) {
     return visit_iterable(object, depth);
   }
-  // A library that we know runs none of the user's code to hand over an array.
-  if (!traits.agrees) {
-    flush();
+  if (writer_ != nullptr) {
+    writer_->flush_before_reading(object);
   }
   // An object that only the walk refers to was made by its sequence, and will not be met again.
   const bool is_transient = object.ref_count() == 1 && !object.is(root_);
@@ -183,7 +182,7 @@ void Walk::visit_foreign(py::handle object, const Traits& traits, size_t depth) 
   const bool written = admit(view, source.type(), traits.kind, depth);
   if (is_free_to_read_again(traits, view)) {
     if (written) {
-      writer_->queue_view(std::move(view), check_.index(depth));
+      writer_->queue_view(object, std::move(view), check_.index(depth));
     }
     return context_.sources.forget(object);
   }
@@ -192,21 +191,17 @@ void Walk::visit_foreign(py::handle object, const Traits& traits, size_t depth) 
   }
   const ScalarType type = dtype_.type();
   const bool lossless = source.type() == type && (view.element.type == type || is_integer(type));
-  // Unless the result can stand in for it, a source that may be a copy is best not kept. Its
-  // sequence, the walk and its entry hold three references; with no more, this walk will not meet
-  // it again.
+  const bool is_stored = written && writer_->is_aimed();
+  // A source that may be a copy is let go, or the batch would be held twice. Its sequence, the walk
+  // and its entry hold three references; with no more, this walk will not meet it again.
   const bool is_spent =
-      written && writer_->is_aimed() && !writer_->is_dense_result() && object.ref_count() <= 3 &&
-      (traits.agrees || !dtype_.is_open()) &&
+      is_stored && object.ref_count() <= 3 && (traits.agrees || !dtype_.is_open()) &&
       (view.protocol == Protocol::ArrayMethod || view.protocol == Protocol::ArrayInterface);
-  if (is_transient || is_spent) {
+  if (!is_transient && is_stored && (lossless || !dtype_.is_open()) && writer_->stand_in()) {
+    entry = {hold(object), nullptr, writer_->stand_in(), writer_->address(check_.index(depth)),
+             depth};
+  } else if (is_transient || (is_spent && !writer_->stand_in())) {
     context_.sources.forget(object);
-  } else if (written && writer_->is_dense_result() && (lossless || !dtype_.is_open())) {
-    // The result now holds its values, so the source, which may be a copy, can go.
-    entry.stored = writer_->address(check_.index(depth));
-    entry.depth = depth;
-    entry.stored_type = type;
-    entry.source.reset();
   }
 }
 
@@ -215,10 +210,10 @@ void Walk::visit_stored(const SourceCache::Entry& entry, Kind kind, size_t depth
   ArrayView view;
   view.data = entry.stored;
   view.shape = Dims(check_.expected(entry.depth));
-  view.strides = row_major_strides(view.shape, size_of(entry.stored_type));
-  view.element = {entry.stored_type};
+  view.strides = Dims(IntArrayRef(entry.result->strides).slice(entry.depth));
+  view.element = {entry.result->type};
   const IntArrayRef at = check_.index(depth);
-  if (admit(view, entry.stored_type, kind, depth) && view.data != writer_->address(at)) {
+  if (admit(view, entry.result->type, kind, depth) && view.data != writer_->address(at)) {
     writer_->store_array(view, at);
   }
 }

@@ -53,7 +53,7 @@ class Walk {
   bool admit(ArrayView& view, ScalarType type, Kind kind, size_t depth);
   void admit_and_queue(py::handle object, ArrayView& view, Kind kind, size_t depth) {
     if (admit(view, view.element.type, kind, depth)) {
-      writer_->queue_array(object, kind, view, check_.index(depth));
+      writer_->queue_array(object, kind, view, check_.index(depth), std::move(view.owner));
     }
   }
   void store_number(py::handle number, size_t depth) {

@@ -55,26 +55,21 @@ WalkContext context_for(py::handle source, std::optional<Interpretation> reading
   return context;
 }
 
-/// `tensor` is the one that `destination` views, if any.
-void write_on_host(py::handle source, Origin origin, const ArrayView& destination,
-                   const at::Tensor& tensor = {}) {
-  std::optional<ArrayView> view;
-  if (origin.tensor) {
-    const at::Tensor& given = unpack_tensor(origin.tensor);
-    require_same_shape(destination.shape, shape_of(given));
-    view = view_tensor(
-        is_exact_tensor(origin.tensor) && is_plain_memory(given) ? given : snapshot(origin.tensor));
-  } else if (origin.reading && origin.reading->view) {
-    view = std::move(origin.reading->view);
-    origin.reading.reset();
-    require_same_shape(destination.shape, view->shape);
+void write_on_host(py::handle source, Origin origin, const Destination& destination) {
+  const ScalarType type = destination.view.element.type;
+  if (!origin.tensor && !(origin.reading && origin.reading->view)) {
+    WalkContext context = context_for(source, std::move(origin.reading), type);
+    destination.write_nested(context, source);
+    return;
   }
-  WalkContext context = context_for(source, std::move(origin.reading), destination.element.type);
-  CheckedSource checked(context, source, std::move(view), destination);
-  if (tensor.defined()) {
-    begin_writing(tensor, destination, "dst");
-  }
-  checked.write();
+  const py::handle tensor = origin.tensor;
+  require_same_shape(destination.view.shape,
+                     tensor ? shape_of(unpack_tensor(tensor)) : origin.reading->view->shape);
+  const ArrayView view =
+      tensor ? view_tensor(is_plain_tensor(tensor) ? unpack_tensor(tensor) : snapshot(tensor))
+             : std::move(*origin.reading->view);
+  require_fit(view, type, Rules::Exact, locate_in_source);
+  destination.write_array(view);
 }
 
 bool storages_meet(const at::Tensor& a, const at::Tensor& b) {
@@ -110,7 +105,7 @@ py::object as_checked_tensor(py::handle source, Origin origin, const at::Tensor&
     return storages_meet(tensor, destination) ? origin.tensor.attr("clone")() : origin.tensor;
   }
   at::Tensor staged = Placement().allocate(shape, type);
-  write_on_host(source, std::move(origin), view_tensor(staged, /*for_writing=*/true));
+  write_on_host(source, std::move(origin), Destination(view_tensor(staged, /*for_writing=*/true)));
   return wrap_tensor(Placement().deliver(std::move(staged)));
 }
 
@@ -132,8 +127,9 @@ void copy_into_tensor(py::handle destination, py::handle source, IntArrayRef rev
   const at::Tensor tensor = unpack_tensor(destination);
   const bool source_needs_aten = origin.tensor && (records_history(unpack_tensor(origin.tensor)) ||
                                                    !unpack_tensor(origin.tensor).is_cpu());
-  if (const auto view = source_needs_aten ? std::nullopt : view_destination(destination, "dst")) {
-    return write_on_host(source, std::move(origin), *view, tensor);
+  if (const auto direct =
+          source_needs_aten ? std::nullopt : Destination::of_tensor(destination, "dst")) {
+    return write_on_host(source, std::move(origin), *direct);
   }
   if (tensor.layout() == c10::kStrided) {
     require_writable(layout_of(tensor), is_unprotected(tensor), "dst");
@@ -151,9 +147,10 @@ void copy_into(py::handle destination, py::handle source) {
   }
   // No mode can follow a write to foreign memory.
   const HiddenFromModes hidden;
-  ArrayView view = read_destination(destination, "dst");
+  Destination array = Destination::of_array(destination, "dst");
+  ArrayView& view = array.view;
   if (view.on_host()) {
-    return write_on_host(source, read_source(source), view);
+    return write_on_host(source, read_source(source), array);
   }
   const Dims reversed = make_strides_positive(view);
   if (const char* obstacle = layout_obstacle(view)) {

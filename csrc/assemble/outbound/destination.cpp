@@ -1,9 +1,13 @@
 #include "assemble/outbound/destination.h"
 
+#include <c10/util/ScopeExit.h>
+
 #include "assemble/nested/walk.h"
+#include "core/convert/transfer.h"
 #include "core/model/overlap.h"
 #include "runtime/modes.h"
 #include "runtime/torch_python.h"
+#include "sources/numpy.h"
 #include "sources/protocols.h"
 #include "sources/tensor.h"
 
@@ -19,7 +23,7 @@ void require_writable(const Block& destination, bool read_only, const char* name
   }
 }
 
-ArrayView read_destination(py::handle object, const char* name) {
+Destination Destination::of_array(py::handle object, const char* name) {
   const Traits traits = classify_outermost(object);
   std::optional<ArrayView> view;
   if (traits.kind == Kind::NdArray || traits.kind == Kind::Other || traits.kind == Kind::Bytes) {
@@ -39,75 +43,114 @@ ArrayView read_destination(py::handle object, const char* name) {
     fail(PyExc_ValueError, name, " is read-only in effect: a ", type_name(object),
          " gives a copy of its data, which a write would not reach");
   }
-  return std::move(*view);
+  Destination destination(std::move(*view), name);
+  destination.ndarray_ = traits.kind == Kind::NdArray ? object : py::handle();
+  return destination;
 }
 
-std::optional<ArrayView> view_destination(py::handle object, const char* name) {
+std::optional<Destination> Destination::of_tensor(py::handle object, const char* name) {
   const at::Tensor& tensor = unpack_tensor(object);
-  if (!is_exact_tensor(object) || !is_plain_memory(tensor) || !is_plain_eager() ||
-      records_history(tensor)) {
+  if (!is_plain_tensor(object) || !is_plain_eager() || records_history(tensor)) {
     return std::nullopt;
   }
   // A tensor that copies on its first write gets its own memory here, and so has no overlap.
-  ArrayView view = view_tensor(tensor, /*for_writing=*/true);
-  require_writable(view, view.read_only, name);
-  return view;
+  Destination destination(view_tensor(tensor, /*for_writing=*/true), name);
+  require_writable(destination.view, destination.view.read_only, name);
+  destination.tensor_ = tensor;
+  destination.storage_bytes_ = tensor.storage().nbytes();
+  return destination;
 }
 
-void begin_writing(const at::Tensor& tensor, const ArrayView& view, const char* name) {
-  if (tensor.const_data_ptr() != view.data && !view.empty()) {
-    fail(PyExc_RuntimeError, name, " changed while the source was being read");
+bool Destination::has_moved() const {
+  if (!is_tensor()) {
+    return ndarray_ && !ndarray_lies_at(ndarray_, view);
   }
-  tensor.unsafeGetTensorImpl()->bump_version();
+  return tensor_.storage().nbytes() != storage_bytes_ || !tensor_.sizes().equals(view.shape) ||
+         tensor_.const_data_ptr() != view.data;
 }
 
-CheckedSource::CheckedSource(WalkContext& context, py::handle source, std::optional<ArrayView> view,
-                             const Block& destination)
-    : context_(context), source_(source), view_(std::move(view)), destination_(destination) {
-  const ScalarType type = destination.element.type;
-  const auto inspect = [&](const ArrayView& array) {
-    const copy::Conversion throws_if_impossible({array.element.type}, type);
-    overlaps_ = overlaps_ || may_overlap(array, destination);
+void Destination::require_unmoved() const {
+  if (has_moved()) {
+    fail(PyExc_RuntimeError, name_, " changed while the source was being read");
+  }
+}
+
+void Destination::begin_writing() const {
+  require_unmoved();
+  if (is_tensor()) {
+    tensor_.unsafeGetTensorImpl()->bump_version();
+  }
+}
+
+// A destination may store its values byte-swapped, conjugated or negated. Each of those is its own
+// inverse, so reading plain values as if they were stored so puts them in that form, and back.
+bool Destination::is_encoded() const {
+  return view.element.encoding == Encoding::Swapped || view.element.conjugate ||
+         view.element.negate;
+}
+
+void Destination::toggle_encoding() const {
+  if (is_encoded() && !has_moved()) {
+    copy::copy(view.shape, target_of(view), view.input(), without_gil_or_signals);
+  }
+}
+
+void Destination::write_by_way_of_copy(c10::function_ref<void(const Block&)> fill) const {
+  const at::Tensor temporary = Placement().allocate(view.shape, view.element.type);
+  Block between = block_of(temporary, /*for_writing=*/true);
+  fill(between);
+  begin_writing();
+  between.element = is_encoded() ? view.element : between.element;
+  copy::copy(view.shape, target_of(view), between.input(), without_gil);
+}
+
+void Destination::write_array(const ArrayView& source, const Rendering& rendering) const {
+  const copy::Conversion throws_if_impossible({source.element.type}, view.element.type);
+  const auto fill = [&](const Block& result) {
+    transfer(source, rendering.target(rendering.as_data(result)),
+             is_encoded() ? without_gil_or_signals : without_gil);
   };
-  if (view_) {
-    inspect(*view_);
-    require_fit(*view_, type, Rules::Exact, context.locate);
-    return;
+  if (may_overlap(source, view)) {
+    return write_by_way_of_copy(fill);
   }
+  begin_writing();
+  fill(view);
+  toggle_encoding();
+}
+
+bool Destination::write_nested(WalkContext& context, py::handle source,
+                               const Rendering& rendering) const {
+  const ScalarType type = view.element.type;
+  const Dims shape = rendering.as_data(view).shape;
+  bool overlaps = false;
+  context.on_array = [&](const ArrayView& array) {
+    const copy::Conversion throws_if_impossible({array.element.type}, type);
+    overlaps = overlaps || may_overlap(array, view);
+  };
   RowWriter checker(type, Rules::Exact);
-  context.on_array = inspect;
-  write_row(context, source, destination.shape, checker);
+  write_row(context, source, shape, checker);
   context.on_array = nullptr;
-  overlaps_ = overlaps_ || context.met_lazy_values;
-  needs_aten_ = !checker.deferred().empty();
-}
-
-void CheckedSource::write(Affine affine) {
-  const Element stored = destination_.element;
-  if (!overlaps_) {
-    write_directly(destination_, affine);
-  } else {
-    const at::Tensor temporary = Placement().allocate(destination_.shape, stored.type);
-    const Block between = block_of(temporary, /*for_writing=*/true);
-    write_directly(between, affine);
-    copy::copy(between.shape, target_of(destination_), between.input(), without_gil);
+  if (!checker.deferred().empty()) {
+    return false;
   }
-  // The destination may store its values byte-swapped, conjugated or negated. Each of those is its
-  // own inverse, so reading the plain values as if they were stored so puts them in that form.
-  if (stored.encoding == Encoding::Swapped || stored.conjugate || stored.negate) {
-    copy::copy(destination_.shape, target_of(destination_), destination_.input(), without_gil);
-  }
-}
-
-void CheckedSource::write_directly(const Block& block, Affine affine) {
-  RowWriter writer(block.element.type, Rules::Exact);
-  writer.aim(block, affine);
-  if (view_) {
-    writer.store_array(*view_, {});
-  } else {
-    write_row(context_, source_, block.shape, writer);
+  const auto guard = [this] { require_unmoved(); };
+  const auto fill = [&](const Block& result) {
+    RowWriter writer(type, Rules::Exact);
+    writer.set_guard(guard);
+    writer.aim(rendering.as_data(result), rendering.affine);
+    write_row(context, source, shape, writer);
     writer.flush();
+  };
+  if (overlaps || context.met_lazy_values) {
+    write_by_way_of_copy(fill);
+    return true;
   }
+  begin_writing();
+  // The walk can be interrupted anywhere, so the values that it has not reached are made plain too.
+  toggle_encoding();
+  const auto encode_again = c10::make_scope_exit([this] { toggle_encoding(); });
+  fill(view);
+  return true;
 }
 
 }  // namespace tde

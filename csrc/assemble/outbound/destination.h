@@ -1,45 +1,49 @@
 // Writing to memory that the caller owns, for copy_into() and stack(out=). Everything is checked
-// before anything is written.
+// before anything is written, and the destination again before each write, as reading a source can
+// run code that resizes it.
 #pragma once
 
-#include "assemble/nested/walk_context.h"
+#include "assemble/nested/dense.h"
 
 namespace tde {
 
 /// Raises unless it can be written. `name` is that of the argument, for messages.
 void require_writable(const Block& destination, bool read_only, const char* name);
 
-/// The writable memory, on any device, of any object but a tensor.
-ArrayView read_destination(py::handle object, const char* name);
-
-/// The writable memory of a tensor, or no value if a write to it has to go through ATen.
-std::optional<ArrayView> view_destination(py::handle tensor, const char* name);
-
-/// Call it just before writing to `view`, which view_destination() gave for `tensor`.
-void begin_writing(const at::Tensor& tensor, const ArrayView& view, const char* name);
-
-/// A source that has passed every check, and can be written to a host destination.
-class CheckedSource {
+class Destination {
  public:
-  /// `context` has Rules::Exact and the destination's dtype. It and `destination` must outlive
-  /// this. If the caller has read the source as an array of the destination's shape, that is
-  /// `view`.
-  CheckedSource(WalkContext& context, py::handle source, std::optional<ArrayView> view,
-                const Block& destination);
+  /// The memory, on any device, of any object but a tensor. The object must outlive the result.
+  static Destination of_array(py::handle object, const char* name);
+  /// No value if a write to the tensor has to go through ATen.
+  static std::optional<Destination> of_tensor(py::handle tensor, const char* name);
+  /// For memory that the caller has just allocated.
+  explicit Destination(ArrayView view, const char* name = "")
+      : view(std::move(view)), name_(name) {}
 
-  /// Whether it holds tensors that only ATen can read, and so cannot be written after all.
-  [[nodiscard]] bool needs_aten() const { return needs_aten_; }
-  void write(Affine affine = {});
+  // These two need a host destination, whose shape is the source's once it is rendered.
+  /// The values of `source` are known to fit.
+  void write_array(const ArrayView& source, const Rendering& rendering = {}) const;
+  /// `context` has Rules::Exact and the destination's dtype. Returns false, having written nothing,
+  /// if `source` holds tensors that only ATen can read.
+  bool write_nested(WalkContext& context, py::handle source, const Rendering& rendering = {}) const;
+
+  [[nodiscard]] bool is_tensor() const { return tensor_.defined(); }
+
+  ArrayView view;
 
  private:
-  void write_directly(const Block& block, Affine affine);
+  [[nodiscard]] bool has_moved() const;
+  void require_unmoved() const;
+  void begin_writing() const;
+  /// Has `fill` write a temporary, and then copies that here.
+  void write_by_way_of_copy(c10::function_ref<void(const Block&)> fill) const;
+  [[nodiscard]] bool is_encoded() const;
+  void toggle_encoding() const;
 
-  WalkContext& context_;
-  py::handle source_;
-  std::optional<ArrayView> view_;
-  const Block& destination_;
-  bool overlaps_ = false;
-  bool needs_aten_ = false;
+  const char* name_;
+  at::Tensor tensor_;
+  size_t storage_bytes_ = 0;
+  py::handle ndarray_;
 };
 
 }  // namespace tde

@@ -8,6 +8,7 @@
 #include "assemble/tree/leaf_kind.h"
 #include "assemble/tree/table.h"
 #include "runtime/torch_python.h"
+#include "runtime/upcalls.h"
 #include "sources/libraries.h"
 #include "sources/numpy.h"
 
@@ -67,9 +68,8 @@ py::object convert_tensor(py::handle object, const FieldOptions& fields) {
 }
 
 py::object convert_sparse(py::handle matrix, const FieldOptions& fields) {
-  static Imported to_sparse_tensor("torch_dlpack_ext._adapters.scipy_sparse", "to_sparse_tensor");
   py::object tensor;
-  fields.naming_key([&] { tensor = to_sparse_tensor.get()(matrix); });
+  fields.naming_key([&] { tensor = upcall::to_sparse_tensor(matrix); });
   return convert_tensor(tensor, fields);
 }
 

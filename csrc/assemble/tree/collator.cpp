@@ -79,29 +79,26 @@ py::object convert_samples(py::handle samples, FieldOptions& fields) {
   }
 
   const py::tuple all(hold(samples));
-  std::vector<Container> containers;
+  py::list indexable;
   for (int64_t i = 0; i < std::ssize(all); ++i) {
     const py::handle sample = PyTuple_GET_ITEM(all.ptr(), i);
     if (model->has_keys() && PyDict_CheckExact(sample.ptr()) &&
         PyDict_GET_SIZE(sample.ptr()) == model->size()) {
+      indexable.append(sample);
       continue;
     }
     std::optional<Container> container = Container::of(sample, classify(sample));
     if (!container || !container->is_like(*model)) {
       refuse_unlike(*model, first, sample, fields.where(i));
     }
-    containers.push_back(std::move(*container));
+    indexable.append(model->has_keys() ? sample : container->children());
   }
-  std::vector<py::list> columns;
+  const py::tuple rows(indexable);
+  std::vector<py::object> columns;
   for (int64_t field = 0; field < model->size(); ++field) {
-    if (model->has_keys()) {
-      columns.push_back(
-          column_of_key(all, model->key(field), [&](int64_t i) { return fields.where(i); }));
-    } else {
-      py::list& column = columns.emplace_back();
-      std::ranges::for_each(containers,
-                            [&](const Container& each) { column.append(each.child(field)); });
-    }
+    columns.push_back(column_of_samples(rows,
+                                        model->has_keys() ? model->key(field) : py::int_(field),
+                                        [&](int64_t i) { return fields.where(i); }));
   }
   return model->build(fields.path(),
                       [&](int64_t field) { return convert_samples(columns[field], fields); });

@@ -19,22 +19,11 @@ py::object rebuilt_or(py::object plain, c10::function_ref<py::object()> rebuild)
   }
 }
 
-bool type_has(py::handle object, PyObject* name) {
-  return _PyType_Lookup(Py_TYPE(object.ptr()), name) != nullptr;
-}
-
 py::object tuple_of(py::handle iterable) {
   return steal_or_throw(PySequence_Tuple(iterable.ptr()));
 }
 
 }  // namespace
-
-bool is_mapping(py::handle object) {
-  static Imported mapping("collections.abc", "Mapping");
-  static PyObject* const keys = intern("keys");
-  return PyDict_Check(object.ptr()) ||
-         (type_has(object, keys) && py::isinstance(object, mapping.get()));
-}
 
 py::object rebuild_mapping(py::handle model, py::dict items, bool by_update) {
   static Imported mutable_mapping("collections.abc", "MutableMapping");
@@ -77,13 +66,21 @@ py::object rebuild_sequence(py::handle model, py::list items) {
   });
 }
 
-py::list column_of_key(const py::tuple& samples, py::handle key,
-                       c10::function_ref<std::string(int64_t)> where) {
-  py::list column;
+py::object column_of_samples(const py::tuple& samples, py::handle key,
+                             c10::function_ref<std::string(int64_t)> where, bool as_tuple) {
+  const int64_t position =
+      PyLong_CheckExact(key.ptr()) ? PyNumber_AsSsize_t(key.ptr(), nullptr) : -1;
+  py::object column = steal_or_throw((as_tuple ? PyTuple_New : PyList_New)(std::ssize(samples)));
+  PyObject** const slots = PySequence_Fast_ITEMS(column.ptr());
   for (int64_t i = 0; i < std::ssize(samples); ++i) {
     const py::handle sample = PyTuple_GET_ITEM(samples.ptr(), i);
+    if (PyTuple_CheckExact(sample.ptr()) && position >= 0 &&
+        position < PyTuple_GET_SIZE(sample.ptr())) {
+      slots[i] = Py_NewRef(PyTuple_GET_ITEM(sample.ptr(), position));
+      continue;
+    }
     if (PyObject* value = PyObject_GetItem(sample.ptr(), key.ptr())) {
-      column.append(steal_or_throw(value));
+      slots[i] = value;
       continue;
     }
     py::error_already_set error;
@@ -99,6 +96,7 @@ py::list column_of_key(const py::tuple& samples, py::handle key,
                       : c10::str(", but found ", sample.is_none() ? "None" : type_name(sample))),
         &error);
   }
+
   return column;
 }
 

@@ -6,17 +6,17 @@
 
 namespace tde {
 
-bool is_mapping(py::handle object);
-
 /// A mapping of `model`'s class with these items if one can be made, and else the dict itself.
 /// default_collate sets them `by_update`, which in a Counter adds them to the model's.
 py::object rebuild_mapping(py::handle model, py::dict items, bool by_update = false);
 /// The same for a sequence.
 py::object rebuild_sequence(py::handle model, py::list items);
 
-/// What `key` gives in each of a tuple of mappings. `where(i)` names one that lacks it.
-py::list column_of_key(const py::tuple& samples, py::handle key,
-                       c10::function_ref<std::string(int64_t)> where);
+/// Turns samples into one column: what `key` gives in each. They are mappings, or else tuples that
+/// have that position. `where(i)` names a sample that lacks the key.
+/// The column is a list, or a tuple if `as_tuple`.
+py::object column_of_samples(const py::tuple& samples, py::handle key,
+                             c10::function_ref<std::string(int64_t)> where, bool as_tuple = false);
 
 class Container {
  public:
@@ -29,6 +29,7 @@ class Container {
   /// Whether the two have the same fields. Only those of mappings may be in another order.
   [[nodiscard]] bool is_like(const Container& other) const;
   [[nodiscard]] py::handle child(int64_t i) const { return PyTuple_GET_ITEM(children_.ptr(), i); }
+  [[nodiscard]] const py::object& children() const { return children_; }
   /// A key, a field's name or a position.
   [[nodiscard]] py::object key(int64_t i) const {
     return keys_ ? hold(PyTuple_GET_ITEM(keys_.ptr(), i)) : py::int_(i);

@@ -36,33 +36,35 @@ bool is_filled_with_numbers(const Column& leaf, py::handle nulls) {
       is_text(nulls)) {
     return false;
   }
-  const Cells cells{leaf, 0, 0, leaf.rows()};
+  const Cursor rows = Cursor::over(leaf, 0);
   int64_t row = 0;
-  while (row < cells.count && cells.is_null(row)) {
+  while (row < rows.count && rows.is_null(row)) {
     ++row;
   }
-  return row == cells.count;
+  return row == rows.count;
 }
 
 py::object convert_column(StoredColumn stored, FieldOptions& fields) {
   const py::handle nulls = fields.nulls();
   const py::handle categories = fields.categories();
+  const auto locate = [&](IntArrayRef index) { return fields.where(index); };
   Column& leaf = stored.column.leaf();
   if (!categories && is_filled_with_numbers(leaf, nulls)) {
     leaf.form = Column::Form::Nulls;
     leaf.element = {ScalarType::Double};
   }
   if (!categories && !leaf.has_numbers()) {
-    const py::list rows = list_of_column(stored.column, nulls, fields);
+    const py::list rows = list_of_column(stored.column, nulls, locate);
     return stored.is_scalar ? py::object(rows[0]) : py::object(rows);
   }
-  const auto locate = [&](IntArrayRef index) { return fields.where(index); };
+
+  const ScalarType type = fields.dtype_for(leaf.element.type);
+  const bool is_scalar = stored.is_scalar;
   const at::Tensor result =
-      categories ? assemble_categories(stored.column, categories, nulls, fields)
-                 : assemble_column(stored.column, std::make_shared<Owner>(std::move(stored.owner)),
-                                   fields.dtype_for(leaf.element.type),
-                                   is_text(nulls) ? Py_None : nulls, locate, fields.place());
-  return wrap_tensor(stored.is_scalar ? result.select(0, 0) : result);
+      categories ? assemble_categories(stored.column, categories, nulls, locate, fields.place())
+                 : column_to_tensor(std::move(stored), type, is_text(nulls) ? Py_None : nulls,
+                                    locate, fields.place());
+  return wrap_tensor(is_scalar ? result.select(0, 0) : result);
 }
 
 py::object convert_plain_array(py::handle array, const Library& library, FieldOptions& fields) {

@@ -1,70 +1,112 @@
-// Steps from rows of lists to their items, whichever of Arrow's layouts holds them.
+// The one way through a Column: from some rows to their items, or to the values that they pick,
+// whichever of Arrow's layouts holds them. It says nothing of what is done with each row.
 #pragma once
 
-#include "core/columns/decoder.h"
+#include <string_view>
+
+#include "core/model/column.h"
 
 namespace tde {
 
-inline bool has_list_rows(const Column& column) {
-  return column.is_list() || column.form == Column::Form::ListView;
-}
+/// Some consecutive rows of one chunk of a column. A `row` is always counted from the chunk's
+/// start.
+struct Cursor {
+  const Column* column = nullptr;  ///< Null for what lies inside a null row.
+  size_t chunk = 0;
+  int64_t first = 0;
+  int64_t count = 0;
 
-/// The column under any dictionaries and runs.
-inline const Column& stored_column(const Column& column) {
-  const Column* level = &column;
-  while (level->is_indirect() && !has_list_rows(*level)) {
-    level = &level->children.front();
+  static Cursor over(const Column& column, size_t chunk) {
+    return {&column, chunk, 0, column.chunks[chunk].length};
   }
-  return *level;
-}
-
-/// All the items of some rows of a List or FixedList.
-inline Stretch all_items(Stretch rows, size_t chunk) {
-  const Column& lists = *rows.column;
-  if (lists.form == Column::Form::FixedList || rows.count == 0) {
-    return {&lists.children.front(), rows.first * lists.width * int64_t{rows.count > 0},
-            rows.count * lists.width};
+  [[nodiscard]] const Chunk& stored() const { return column->chunks[chunk]; }
+  [[nodiscard]] int64_t end() const { return first + count; }
+  [[nodiscard]] Cursor part(int64_t skipped, int64_t length) const {
+    return {column, chunk, first + skipped, length};
   }
-  const Chunk& offsets = lists.chunks[chunk];
-  const int64_t start = lists.integer(offsets, rows.first);
-  return {&lists.children.front(), start - lists.integer(offsets, 0),
-          lists.integer(offsets, rows.first + rows.count) - start};
-}
-
-inline bool are_plain_lists(const Column& column, size_t chunk) {
-  return column.is_list() && column.chunks[chunk].validity == nullptr;
-}
-
-/// The items of one row of lists, with no column if the row is null.
-inline Stretch items_or_null(const Column& lists, size_t chunk, int64_t row) {
-  const Stretch stored = resolve_row(lists, chunk, row);
-  if (stored.count == 0) {
-    return {nullptr, 0, 0};
+  [[nodiscard]] Cursor in_child(int64_t start, int64_t length) const {
+    return {column->children.data(), chunk, start, length};
   }
-  const auto [start, length] = stored.column->rows_inside(chunk, stored.first);
-  return {&stored.column->children.front(), start, length};
-}
 
-/// Calls `visit(i, items)` with the items_or_null() of each of `rows` in turn.
-template <class Visitor>
-void for_each_row(Stretch rows, size_t chunk, Visitor visit) {
-  const Column& lists = *rows.column;
-  const auto by_offsets = [&]<class Offset>(Offset) {
-    const std::byte* const offsets = lists.chunks[chunk].data;
-    const auto base = load<Offset>(offsets);
-    const std::byte* next = offsets + rows.first * sizeof(Offset);
-    for (int64_t i = 0, start = load<Offset>(next); i < rows.count; ++i) {
-      const int64_t end = load<Offset>(next += sizeof(Offset));
-      visit(i, Stretch{lists.children.data(), start - base, end - start});
-      start = end;
+  // These two see only this level, and not the nulls behind a code or inside a list.
+  [[nodiscard]] bool is_null(int64_t row) const;
+  [[nodiscard]] int64_t count_nulls() const;
+
+  /// The items of a list, or the one row that a code or a run picks. The row is not null.
+  [[nodiscard]] Cursor inside(int64_t row) const;
+  /// Follows a row through any dictionaries and runs, to the row that stores it.
+  [[nodiscard]] Cursor resolve(int64_t row) const;
+  /// Whether they are lists with no nulls, whose items follow one another.
+  [[nodiscard]] bool are_plain_lists() const {
+    return column->is_list() && stored().validity == nullptr;
+  }
+  /// All the items of a List's or a FixedList's rows.
+  [[nodiscard]] Cursor items() const;
+
+  /// The numbers of a leaf, whether or not they are null.
+  [[nodiscard]] Block numbers() const;
+  /// The bytes of a string, or those that store a number. The row is not null.
+  [[nodiscard]] std::string_view bytes(int64_t row) const;
+
+  /// For rows that are lists, even behind codes: calls `visit(i, items)` for the i-th of them.
+  template <class Visitor>
+  void for_each_list(Visitor visit) const {
+    const auto by_offsets = [&, rows = *this]<class Offset>(Offset) {
+      const auto base = load<Offset>(rows.stored().data);
+      const std::byte* next = rows.stored().data + rows.first * sizeof(Offset);
+      for (int64_t i = 0, start = load<Offset>(next); i < rows.count; ++i) {
+        const int64_t stop = load<Offset>(next += sizeof(Offset));
+        visit(i, rows.in_child(start - base, stop - start));
+        start = stop;
+      }
+    };
+    if (count > 0 && column->form == Column::Form::List && are_plain_lists()) {
+      return column->element.type == ScalarType::Int ? by_offsets(int32_t{})
+                                                     : by_offsets(int64_t{});
     }
-  };
-  if (lists.form == Column::Form::List && rows.count > 0 && are_plain_lists(lists, chunk)) {
-    return lists.element.type == ScalarType::Int ? by_offsets(int32_t{}) : by_offsets(int64_t{});
+    for (int64_t i = 0; i < count; ++i) {
+      const Cursor list = resolve(first + i);
+      visit(i, list.column == nullptr ? list : list.inside(list.first));
+    }
   }
-  for (int64_t i = 0; i < rows.count; ++i) {
-    visit(i, items_or_null(lists, chunk, rows.first + i));
+
+  /// Calls `visit(inner, times)` for each stretch of the first child that the rows consist of, in
+  /// order, where it comes `times` times in a row. A List or a FixedList must have no nulls here.
+  template <class Visitor>
+  void for_each_stretch(Visitor visit) const {
+    const Cursor rows = *this;
+    const Chunk own = stored();
+    if (column->is_list()) {
+      visit(items(), 1);
+    } else if (column->form == Column::Form::Runs) {
+      for (int64_t row = first, run = run_of(row); row < rows.end(); row = end_of_run(run++)) {
+        visit(rows.in_child(run, 1), std::min(rows.end(), end_of_run(run)) - row);
+      }
+    } else if (column->form == Column::Form::Dictionary) {
+      visit_word(column->stride, [&]<class Code>(Code) {
+        for (int64_t row = rows.first; row < rows.end(); ++row) {
+          visit(own.lacks(row) ? Cursor()
+                               : rows.in_child(load<Code>(own.data + row * sizeof(Code)), 1),
+                1);
+        }
+      });
+    } else {
+      for (int64_t row = first; row < rows.end(); ++row) {
+        visit(own.lacks(row) ? Cursor() : inside(row), 1);
+      }
+    }
   }
-}
+
+ private:
+  [[nodiscard]] int64_t run_of(int64_t row) const;
+  /// The row after the last one of a run.
+  [[nodiscard]] int64_t end_of_run(int64_t run) const {
+    const Column& ends = column->children[1];
+    return ends.integer(ends.chunks[chunk], run) - stored().first;
+  }
+};
+
+/// Whether any level of a chunk stores a null, be it in a part that no row picks.
+bool stores_nulls(const Column& column, size_t chunk);
 
 }  // namespace tde

@@ -3,7 +3,6 @@
 #include <bit>
 
 #include "copy/engine.h"
-#include "copy/range_check.h"
 
 namespace tde {
 namespace {
@@ -26,101 +25,31 @@ uint64_t bits_at(const std::byte* bits, int64_t first, int64_t count) {
 
 }  // namespace
 
-Stretch resolve_row(const Column& column, size_t chunk, int64_t row) {
-  const Column* level = &column;
-  for (; level->form != Column::Form::Nulls; level = &level->children.front()) {
-    const Chunk& rows = level->chunks[chunk];
-    if (rows.lacks(row)) {
-      break;
-    }
-    if (level->form == Column::Form::Dictionary) {
-      row = level->integer(rows, row);
-    } else if (level->form == Column::Form::Runs) {
-      row = level->run_of(chunk, row);
-    } else {
-      return {level, row, 1};
-    }
-  }
-  return {level, 0, 0};
-}
-
-const Column& null_column() {
+Cursor null_values(int64_t count) {
   static const Column column = [] {
     Column nulls;
     nulls.form = Column::Form::Nulls;
     return nulls;
   }();
-  return column;
+  return {&column, 0, 0, count};
 }
 
-ColumnValues::ColumnValues(const Column& leaf, ScalarType type, const FillValue& nulls)
+Decoder::Decoder(const Column& leaf, ScalarType type, const ElementBytes& fill)
     : leaf_(leaf),
       type_(type),
       size_(size_of(type)),
-      nulls_(nulls),
       is_contiguous_(leaf.form == Column::Form::Numbers && !is_packed(leaf.element) &&
                      leaf.stride == size_of(leaf.element.type)),
-      conversion_(leaf.element, type) {}
+      conversion_(leaf.element, type),
+      fill_(fill) {}
 
-ArrayView ColumnValues::view_of(size_t chunk, int64_t first, int64_t count) const {
-  ArrayView view;
-  static_cast<Block&>(view) = Parts(leaf_).block(static_cast<int64_t>(chunk), 0, first, count);
-  return view;
-}
-
-bool ColumnValues::is_suspect(const Column& values, size_t chunk) const {
-  for (const Column* level = &values; !nulls_.is_given(); level = &level->children.front()) {
-    const Chunk& rows = level->chunks[chunk];
-    if (level->count_nulls(rows, 0, rows.length) > 0) {
-      return true;
-    }
-    if (level == &leaf_) {
-      break;
-    }
-  }
-  if (leaf_.form == Column::Form::Nulls || !may_not_fit(leaf_.element.type, type_, Rules::Exact)) {
-    return false;
-  }
-  const ArrayView all = view_of(chunk, 0, leaf_.chunks[chunk].length);
-  return !is_integer(type_) || c10::isComplexType(all.element.type) ||
-         (!all.empty() &&
-          copy::find_outside(all.shape, all.input(), range_for(type_, Rules::Exact), without_gil));
-}
-
-void ColumnValues::require_valid(Stretch values, size_t chunk, Locator locate) const {
-  for (int64_t at = 0; at < values.count;) {
-    const Stretch stored = resolve_row(*values.column, chunk, values.first + at);
-    int64_t count = 1;
-    if (stored.count == 0 && !nulls_.is_given()) {
-      refuse_null(locate(at));
-    }
-    if (stored.count > 0) {
-      for (; at + count < values.count; ++count) {  // Neighbours are checked together.
-        const Stretch next = resolve_row(*values.column, chunk, values.first + at + count);
-        if (next.count == 0 || next.first != stored.first + count) {
-          break;
-        }
-      }
-      require_fit(view_of(chunk, stored.first, count), type_, Rules::Exact, [&](IntArrayRef inner) {
-        return inner.empty() ? locate({}) : locate(at + inner[0]);
-      });
-    }
-    at += count;
-    check_signals();
-  }
-}
-
-void ColumnValues::prepare_for_nulls(bool normalises, Locator locate) {
-  fill_ = nulls_.as(normalises ? ScalarType::Double : type_, locate);
-}
-
-void ColumnValues::write_numbers(const Input& from, int64_t count, std::byte* out, int64_t step,
-                                 Affine affine) const {
+void Decoder::write_numbers(const Input& from, int64_t count, std::byte* out, int64_t step,
+                            Affine affine) const {
   copy::copy(count, {out, step, type_, /*through_double=*/false, affine}, from, nullptr);
 }
 
-void ColumnValues::fill_nulls(const std::byte* validity, int64_t first, int64_t count,
-                              std::byte* out, int64_t step, Affine affine) const {
+void Decoder::fill_nulls(const std::byte* validity, int64_t first, int64_t count, std::byte* out,
+                         int64_t step, Affine affine) const {
   const auto for_each_null = [&](auto visit) {
     constexpr int64_t kBitsAtOnce = 56;
     for (int64_t done = 0; done < count; done += kBitsAtOnce) {
@@ -146,51 +75,69 @@ void ColumnValues::fill_nulls(const std::byte* validity, int64_t first, int64_t 
   });
 }
 
-void ColumnValues::write_in_blocks(Stretch values, size_t chunk, std::byte* out, int64_t step,
-                                   Affine affine) const {
-  const bool is_stored = values.column->form == Column::Form::Numbers;
-  const bool has_bits = leaf_.element.encoding == Encoding::Bits;
-  const int64_t size = size_of(leaf_.element.type);
+void Decoder::write_in_blocks(Cursor values, std::byte* out, int64_t step, Affine affine) const {
   for (int64_t done = 0; done < values.count; done += kValuesPerBlock) {
-    const int64_t first = values.first + done;
-    const int64_t count = std::min(kValuesPerBlock, values.count - done);
+    const Cursor block = values.part(done, std::min(kValuesPerBlock, values.count - done));
     std::byte* const place = out + done * step;
     const Affine part = affine.part(done, /*kept=*/1);
-    if (is_stored) {
-      const Chunk& rows = leaf_.chunks[chunk];
-      Input from{rows.data + (has_bits ? 0 : first * leaf_.stride), leaf_.stride, leaf_.element};
-      from.element.detail = has_bits ? rows.first + first : from.element.detail;
-      write_numbers(from, count, place, step, part);
-      if (rows.validity != nullptr) {
-        fill_nulls(rows.validity, rows.first + first, count, place, step, part);
-      }
+    if (block.column->form != Column::Form::Numbers) {
+      write_picked(block, place, step, part);
       continue;
     }
-    // Numbers that are picked one by one are first gathered, as they are stored.
-    std::array<ElementBytes, kValuesPerBlock> gathered;
-    std::array<std::byte, kValuesPerBlock / 8> validity{};
-    auto* const bytes = reinterpret_cast<std::byte*>(gathered.data());
-    const auto gather = [&]<class Word>(Word) {
-      for (int64_t at = 0; at < count; ++at) {
-        const Stretch stored = resolve_row(*values.column, chunk, first + at);
-        Word word{};
-        if (stored.count > 0) {
-          const Chunk& rows = leaf_.chunks[chunk];
-          if (has_bits) {
-            store(&word, !Chunk{.validity = rows.data, .first = rows.first}.lacks(stored.first));
-          } else {
-            word = load<Word>(rows.data + stored.first * leaf_.stride);
-          }
-          validity[at / 8] |= std::byte{1} << (at % 8);
-        }
-        store(bytes + at * sizeof(Word), word);
+    write_numbers(block.numbers().input(), block.count, place, step, part);
+    if (const Chunk& rows = block.stored(); rows.validity != nullptr) {
+      fill_nulls(rows.validity, rows.first + block.first, block.count, place, step, part);
+    }
+  }
+}
+
+/// The numbers are first gathered as they are stored, straight into `out` if that is all they need.
+void Decoder::write_picked(Cursor values, std::byte* out, int64_t step, Affine affine) const {
+  std::array<std::byte, kValuesPerBlock / 8> validity{};
+  if (values.column->picked().form == Column::Form::Nulls) {
+    return fill_nulls(validity.data(), 0, values.count, out, step, affine);
+  }
+  validity.fill(std::byte{0xFF});
+  const bool has_bits = leaf_.element.encoding == Encoding::Bits;
+  const int64_t size = size_of(leaf_.element.type);
+  const bool is_direct = conversion_.is_identity() && step == size && !affine;
+  std::array<ElementBytes, kValuesPerBlock> buffer;
+  std::byte* const gathered = is_direct ? out : buffer.front().data();
+  const auto gather = [&]<class Word>(Word) {
+    const Chunk leaf = leaf_.chunks[values.chunk];
+    std::byte* next = gathered;
+    const auto put = [&next](Word word, int64_t times) {
+      for (; times > 0; --times, next += sizeof(Word)) {
+        store(next, word);
       }
     };
-    size == sizeof(ElementBytes) ? gather(ElementBytes{}) : visit_word(size, gather);
-    write_numbers({bytes, size, has_bits ? Element{ScalarType::Bool} : leaf_.element}, count, place,
-                  step, part);
-    fill_nulls(validity.data(), 0, count, place, step, part);
+    if (is_contiguous_ && leaf.validity == nullptr && values.stored().validity == nullptr &&
+        &values.column->children.front() == &leaf_) {
+      return values.for_each_stretch([&](Cursor picked, int64_t times) {
+        put(load<Word>(leaf.data + picked.first * sizeof(Word)), times);
+      });
+    }
+    values.for_each_stretch([&](Cursor picked, int64_t times) {
+      picked = picked.column == nullptr ? picked : picked.resolve(picked.first);
+      Word word{};
+      if (picked.column == nullptr) {
+        for (int64_t at = (next - gathered) / size, end = at + times; at < end; ++at) {
+          validity[at / 8] &= ~(std::byte{1} << (at % 8));
+        }
+      } else if (has_bits) {
+        store(&word, !Chunk{.validity = leaf.data, .first = leaf.first}.lacks(picked.first));
+      } else {
+        word = load<Word>(leaf.data + picked.first * leaf_.stride);
+      }
+      put(word, times);
+    });
+  };
+  size == sizeof(ElementBytes) ? gather(ElementBytes{}) : visit_word(size, gather);
+  if (!is_direct) {
+    write_numbers({gathered, size, has_bits ? Element{ScalarType::Bool} : leaf_.element},
+                  values.count, out, step, affine);
   }
+  fill_nulls(validity.data(), 0, values.count, out, step, affine);
 }
 
 }  // namespace tde

@@ -1,67 +1,47 @@
-// Checks and writes the values at the bottom of a column: numbers, which may have nulls and may be
-// picked through dictionaries or runs. `chunk` is always the index of a chunk.
+// Writes the values at the bottom of a column: numbers, which may have nulls and may be picked
+// through dictionaries or runs. It checks nothing and needs no GIL, and threads may share one.
 #pragma once
 
-#include "assemble/nested/fill_value.h"
 #include "copy/conversion.h"
+#include "core/columns/cursor.h"
 
 namespace tde {
 
-/// Some consecutive rows of one chunk of a column.
-struct Stretch {
-  const Column* column;
-  int64_t first;
-  int64_t count;
-};
+/// That many values, all of which are null.
+Cursor null_values(int64_t count);
 
-/// Follows one row through any dictionaries and runs, to the row that stores it. The count is 1, or
-/// 0 if it is null.
-Stretch resolve_row(const Column& column, size_t chunk, int64_t row);
-
-/// A column of which every row is null, in every chunk.
-const Column& null_column();
-
-class ColumnValues {
+class Decoder {
  public:
-  /// `leaf` is the column that stores the numbers, and `type` is what they are to become.
-  ColumnValues(const Column& leaf, ScalarType type, const FillValue& nulls);
+  /// `leaf` is the column that stores the numbers, and `type` is what they are to become. A null
+  /// becomes `fill`, which is of that type, or a double where the values are normalised.
+  Decoder(const Column& leaf, ScalarType type, const ElementBytes& fill = {});
 
-  /// False if require_valid() would pass for any rows of this chunk of `values`. It is quick.
-  [[nodiscard]] bool is_suspect(const Column& values, size_t chunk) const;
-  /// Raises for a null that has no fill value, and for a number that the type cannot hold.
-  void require_valid(Stretch values, size_t chunk, Locator locate) const;
-  /// Call it before write(), if there may be nulls. Raises unless their value fits.
-  void prepare_for_nulls(bool normalises, Locator locate);
-
-  /// Writes checked values `step` bytes apart, with the nulls filled. The axis of `affine`, if it
-  /// has one, is 0. It needs no GIL, and several threads may call it.
-  void write(Stretch values, size_t chunk, std::byte* out, int64_t step, Affine affine) const {
-    const Column& column = *values.column;
-    if (is_contiguous_ && &column == &leaf_ && step == size_ && !affine &&
-        column.chunks[chunk].validity == nullptr) {
-      conversion_(out, column.chunks[chunk].data + values.first * column.stride, values.count);
+  /// Writes the values `step` bytes apart. The axis of `affine`, if it has one, is 0.
+  void write(const Cursor& values, std::byte* out, int64_t step, Affine affine = {}) const {
+    if (is_contiguous_ && values.column == &leaf_ && step == size_ && !affine &&
+        values.stored().validity == nullptr) {
+      conversion_(out, values.stored().data + values.first * leaf_.stride, values.count);
     } else {
-      write_in_blocks(values, chunk, out, step, affine);
+      write_in_blocks(values, out, step, affine);
     }
   }
 
  private:
-  void write_in_blocks(Stretch values, size_t chunk, std::byte* out, int64_t step,
-                       Affine affine) const;
+  void write_in_blocks(Cursor values, std::byte* out, int64_t step, Affine affine) const;
+  /// For one block of values that are not the leaf's own rows.
+  void write_picked(Cursor values, std::byte* out, int64_t step, Affine affine) const;
   void write_numbers(const Input& from, int64_t count, std::byte* out, int64_t step,
                      Affine affine) const;
   /// Overwrites the places whose bits in `validity`, from bit `first` on, are 0.
   void fill_nulls(const std::byte* validity, int64_t first, int64_t count, std::byte* out,
                   int64_t step, Affine affine) const;
-  [[nodiscard]] ArrayView view_of(size_t chunk, int64_t first, int64_t count) const;
 
   const Column& leaf_;
   ScalarType type_;
   int64_t size_;
-  const FillValue& nulls_;
   bool is_contiguous_;
   copy::Conversion conversion_;
-  ElementBytes fill_{};  ///< Of the result's type, or a double if it is to be normalised.
+  ElementBytes fill_;
 };
 
 }  // namespace tde

@@ -7,7 +7,7 @@ namespace {
 
 constexpr int64_t kBandBytes = int64_t{32} << 10;
 
-void transfer_parts(const Parts& parts, const Target& to) {
+void transfer_parts(const Parts& parts, const Target& to, copy::Runner runner) {
   // Into a row-major target, a table's columns take turns on a band of rows that stays in cache.
   const bool in_bands = parts.is_table() && std::abs(to.strides[0]) > std::abs(to.strides[1]);
   const int64_t band =
@@ -29,21 +29,21 @@ void transfer_parts(const Parts& parts, const Target& to) {
         }
         batch.add_unless_short(block.shape, place, block.input());
         if (batch.full()) {
-          batch.run(without_gil);
+          batch.run(runner);
         }
       }
     }
   }
-  batch.run(without_gil);
+  batch.run(runner);
 }
 
 }  // namespace
 
-void transfer(const ArrayView& view, const Target& to) {
+void transfer(const ArrayView& view, const Target& to, copy::Runner runner) {
   if (view.column) {
-    transfer_parts(Parts(*view.column), to);
+    transfer_parts(Parts(*view.column), to, runner);
   } else {
-    copy::copy(view.shape, to, view.input(), without_gil);
+    copy::copy(view.shape, to, view.input(), runner);
   }
 }
 

@@ -1,7 +1,5 @@
 #include "core/model/column.h"
 
-#include <bit>
-
 #include "runtime/interpreter.h"
 
 namespace tde {
@@ -41,36 +39,13 @@ int64_t lay_out_row(const Column& column, Dims& shape, Dims& strides) {
 
 }  // namespace
 
-std::pair<int64_t, int64_t> Column::rows_inside(size_t index, int64_t row) const {
-  const Chunk& chunk = chunks[index];
-  switch (form) {
-    case Form::FixedList:
-      return {row * width, width};
-    case Form::List: {
-      const int64_t start = integer(chunk, row);
-      return {start - integer(chunk, 0), integer(chunk, row + 1) - start};
-    }
-    case Form::ListView:
-      return {integer(chunk, row), children[1].integer(children[1].chunks[index], row)};
-    case Form::Runs:
-      return {run_of(index, row), 1};
-    default:
-      return {integer(chunk, row), 1};
-  }
-}
-
-int64_t Column::run_of(size_t index, int64_t row) const {
-  const Column& ends = children[1];
-  int64_t run = 0;
-  for (int64_t after = ends.chunks[index].length; run < after;) {
-    const int64_t middle = run + (after - run) / 2;
-    if (ends.integer(ends.chunks[index], middle) <= chunks[index].first + row) {
-      run = middle + 1;
-    } else {
-      after = middle;
-    }
-  }
-  return run;
+Column Column::of_numbers(const std::byte* data, Element element, int64_t length, int64_t stride) {
+  Column column;
+  column.form = Form::Numbers;
+  column.element = element;
+  column.stride = stride;
+  column.chunks.push_back({.data = data, .length = length});
+  return column;
 }
 
 int64_t Column::rows() const {
@@ -79,25 +54,6 @@ int64_t Column::rows() const {
     total += chunk.length;
   }
   return total;
-}
-
-int64_t Column::count_nulls(const Chunk& chunk, int64_t first, int64_t count) const {
-  const std::byte* validity = chunk.validity;
-  if (validity == nullptr) {
-    return form == Form::Nulls ? count : 0;
-  }
-  int64_t valid = 0;
-  const int64_t end = chunk.first + first + count;
-  for (int64_t bit = chunk.first + first; bit < end;) {
-    if (bit % 8 == 0 && bit + 64 <= end) {
-      valid += std::popcount(load<uint64_t>(validity + bit / 8));
-      bit += 64;
-    } else {
-      valid += std::to_integer<int>(validity[bit / 8] >> (bit % 8)) & 1;
-      ++bit;
-    }
-  }
-  return count - valid;
 }
 
 Parts::Parts(const Column& whole) : whole_(whole) {

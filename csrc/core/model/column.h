@@ -54,7 +54,7 @@ struct Column {
     Dictionary,  ///< Each row is a code, which stands for that row of the child.
     ListView,    ///< Each row starts at its offset, and the second child holds its length.
     Runs,  ///< Row i of the child is repeated up to the position in row i of the second child.
-    // The next five are for as_tensors(). No array can be made of them as they are.
+    // No array can be made of the next five as they are.
     Strings,      ///< Each row is the bytes of the chunk's one heap, from its offset to the next.
     StringViews,  ///< Each row is Arrow's view of a string, which holds it or points into a heap.
     FixedBytes,   ///< Each row is `stride` bytes.
@@ -92,20 +92,31 @@ struct Column {
   c10::SmallVector<Chunk, 1> chunks;
   std::vector<Column> children;
 
+  /// One chunk of numbers with no nulls.
+  static Column of_numbers(const std::byte* data, Element element, int64_t length, int64_t stride);
+
   [[nodiscard]] bool is_list() const { return form == Form::FixedList || form == Form::List; }
   /// Whether its rows are picked from a child, so that no strides can describe them.
   [[nodiscard]] bool is_indirect() const {
     return form == Form::Dictionary || form == Form::ListView || form == Form::Runs;
   }
+  /// Whether a row stands for one row of the first child, as a code or a run does.
+  [[nodiscard]] bool picks_rows() const { return form == Form::Dictionary || form == Form::Runs; }
+  /// Whether it is itself a level of lists, in any form.
+  [[nodiscard]] bool is_list_level() const { return is_list() || form == Form::ListView; }
   /// Whether its rows are lists in any form, even behind a dictionary or runs.
-  [[nodiscard]] bool has_lists() const {
-    return is_list() || form == Form::ListView || (is_indirect() && children.front().has_lists());
-  }
+  [[nodiscard]] bool has_lists() const { return picked().is_list_level(); }
   [[nodiscard]] bool has_numbers() const { return form == Form::Numbers || form == Form::Nulls; }
   [[nodiscard]] bool has_unknown_extension() const {
     return is_unknown_extension ||
            ((is_list() || is_indirect()) && children.front().has_unknown_extension());
   }
+  /// The column under any dictionaries and runs.
+  [[nodiscard]] const Column& picked() const {
+    return picks_rows() ? children.front().picked() : *this;
+  }
+  /// Whether its numbers are dates, times or durations.
+  [[nodiscard]] bool holds_times() const { return format.starts_with('t'); }
   /// The column under all levels of lists and indirection.
   [[nodiscard]] const Column& leaf() const {
     return is_list() || is_indirect() ? children.front().leaf() : *this;
@@ -134,14 +145,8 @@ struct Column {
         return load<int64_t>(at);
     }
   }
-  /// The first child's rows, as a start and a count, that a row of chunk `index` holds or stands
-  /// for. The row is not null, and the column is a list or is_indirect().
-  [[nodiscard]] std::pair<int64_t, int64_t> rows_inside(size_t index, int64_t row) const;
-  /// For Runs: the run that a row of chunk `index` belongs to.
-  [[nodiscard]] int64_t run_of(size_t index, int64_t row) const;
+
   [[nodiscard]] int64_t rows() const;
-  /// Among the rows [first, first + count) of a chunk, at this level only.
-  [[nodiscard]] int64_t count_nulls(const Chunk& chunk, int64_t first, int64_t count) const;
 };
 
 /// A column of numbers, or of lists of known width, or a table of numbers, as a grid of blocks: one

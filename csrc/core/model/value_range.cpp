@@ -91,6 +91,11 @@ void require_fit(const ArrayView& view, ScalarType to, Rules rules, Locator loca
   view.column ? Parts(*view.column).for_each(check) : check(view, 0, 0);
 }
 
+void refuse_null(const std::string& where) {
+  fail(PyExc_ValueError, "expected no missing values, but found a null at ", where,
+       "; give nulls= a value to fill it with");
+}
+
 void raise_misfit(py::handle value, ScalarType to, Rules rules, const std::string& where) {
   int beyond_int64 = 0;
   std::string text;

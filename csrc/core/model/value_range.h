@@ -24,8 +24,11 @@ void require_real(ScalarType from, ScalarType to, Rules rules, Locator locate);
 /// Raises unless every value can be stored as `to`. Writes nothing.
 void require_fit(const ArrayView& view, ScalarType to, Rules rules, Locator locate);
 
-/// The one element of an input that has no strides, as an exact Python number.
+/// The first element of an input, as an exact Python number.
 py::object python_number(const Input& element);
+
+/// Raises the ValueError for a null that has no fill value.
+[[noreturn]] void refuse_null(const std::string& where);
 
 /// Raises the error for a Python int or float that `to` cannot hold.
 [[noreturn]] void raise_misfit(py::handle value, ScalarType to, Rules rules,

@@ -1,0 +1,28 @@
+#include "assemble/batch/pack.h"
+
+#include "assemble/batch/mask.h"
+
+namespace tde {
+
+std::pair<at::Tensor, at::Tensor> pack(py::handle rows, std::optional<ScalarType> dtype,
+                                       py::handle nulls, const PlaceOptions& place) {
+  const RowOptions options{locate_in_rows, /*is_ragged=*/true, dtype, {nulls, "nulls"}};
+  const auto source = RowSource::read(rows, options);
+  BatchShape batch(find_ragged_ndim(*source, 2), "; rows may differ only along their first axis");
+  batch.make_ragged(1);
+  batch.join_rows();
+  source->measure(batch);
+
+  Dims shape = batch.shape();
+  const int64_t count = shape[0];
+  const Placement placement = place.from(source->home());
+  at::Tensor offsets = placement.allocate(count + 1, ScalarType::Long);
+  auto* const ends = offsets.mutable_data_ptr<int64_t>();
+  source->write_offsets(ends);
+  shape.erase(shape.begin());
+  shape[0] = ends[count];
+  at::Tensor values = placement.settle(source->join(shape, place));
+  return {std::move(values), deliver_lengths(placement, std::move(offsets))};
+}
+
+}  // namespace tde

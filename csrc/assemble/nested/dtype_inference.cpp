@@ -1,0 +1,30 @@
+#include "assemble/nested/dtype_inference.h"
+
+#include "core/model/element_types.h"
+
+namespace tde {
+
+bool DtypeInference::widen(ScalarType type) {
+  if (wants_floats_ && c10::isIntegralType(type, /*includeBool=*/true)) {
+    type = inferred_type(Kind::Float);
+  }
+  if (float_type_ && c10::isFloatingType(type)) {
+    type = *float_type_;
+  }
+  is_mixed_ |= has_met_;
+  const ScalarType wider = std::exchange(has_met_, true) ? promote(type_, type) : type;
+  if (wider != type_ && !open_) {
+    fail(PyExc_RuntimeError, "the data changed while it was being converted");
+  }
+  return std::exchange(type_, wider) != wider;
+}
+
+bool DtypeInference::note_empty(Rules rules) {
+  if (rules != Rules::Exact) {
+    return note(Kind::Float);
+  }
+  const ScalarType type = float_type_.value_or(inferred_type(Kind::Float));
+  return !given_ && !has_met_ && std::exchange(type_, type) != type;
+}
+
+}  // namespace tde

@@ -1,0 +1,19 @@
+// Checks the values at the bottom of a column before a Decoder writes them.
+#pragma once
+
+#include "core/columns/cursor.h"
+#include "core/model/value_range.h"
+
+namespace tde {
+
+struct ValueCheck {
+  ScalarType type;  ///< What the values are to become.
+  bool allows_nulls;
+
+  /// False if require() would pass for any rows of this chunk of `values`. It is quick.
+  [[nodiscard]] bool is_suspect(const Column& values, size_t chunk) const;
+  /// Raises for a null that is not allowed, and for a number that the type cannot hold.
+  void require(Cursor values, Locator locate) const;
+};
+
+}  // namespace tde

@@ -1,0 +1,48 @@
+// Everything that the native code calls or reads in the Python package. Each is looked up at its
+// first use, under the GIL, and kept for good. Its docstring says what it takes.
+#pragma once
+
+#include "runtime/interpreter.h"
+
+namespace tde::upcall {
+
+// Work that is left to ATen, for tensors that autograd, a device or a tracer holds.
+inline constinit Imported transform("torch_dlpack_ext._aten", "transform");
+inline constinit Imported scatter("torch_dlpack_ext._aten", "scatter");
+inline constinit Imported refill("torch_dlpack_ext._aten", "refill");
+inline constinit Imported fill_runs("torch_dlpack_ext._aten", "fill_runs");
+inline constinit Imported with_nones("torch_dlpack_ext._aten", "with_nones");
+
+// The forms in which an adapter answers.
+inline constinit Imported stored_class("torch_dlpack_ext._adapters.forms", "Stored");
+inline constinit Imported items_class("torch_dlpack_ext._adapters.forms", "Items");
+inline constinit Imported arrow_column_class("torch_dlpack_ext._adapters.forms", "ArrowColumn");
+inline constinit Imported blocks_class("torch_dlpack_ext._adapters.forms", "Blocks");
+inline constinit Imported unfit_class("torch_dlpack_ext._adapters.forms", "Unfit");
+
+// The adapters. Each `take_apart` turns a table into columns, and a column into one of those forms.
+inline constinit Imported take_numpy_apart("torch_dlpack_ext._adapters.numpy", "take_apart");
+inline constinit Imported flattened("torch_dlpack_ext._adapters.forms", "flattened");
+inline constinit Imported take_pandas_apart("torch_dlpack_ext._adapters.pandas", "take_apart");
+inline constinit Imported pandas_as_array("torch_dlpack_ext._adapters.pandas", "as_array");
+inline constinit Imported take_polars_apart("torch_dlpack_ext._adapters.polars", "take_apart");
+inline constinit Imported take_pyarrow_apart("torch_dlpack_ext._adapters.pyarrow", "take_apart");
+inline constinit Imported take_datasets_apart("torch_dlpack_ext._adapters.datasets", "take_apart");
+inline constinit Imported of_nested_values("torch_dlpack_ext._adapters.objects",
+                                           "of_nested_values");
+inline constinit Imported to_sparse_tensor("torch_dlpack_ext._adapters.scipy_sparse",
+                                           "to_sparse_tensor");
+inline constinit Imported standard_typestr("torch_dlpack_ext._adapters.typestr",
+                                           "standard_typestr");
+inline constinit Imported to_ndarray("torch_dlpack_ext._adapters.ndarray_export", "to_ndarray");
+
+// The package's own classes and state.
+inline constinit Imported packed_class("torch_dlpack_ext._packed", "Packed");
+inline constinit Imported types_with_property("torch_dlpack_ext._subclasses.device_types",
+                                              "TYPES_WITH_PROPERTY");
+
+// The constructors as Python sees them, so that torch-function modes see the calls too.
+inline constinit Imported as_tensor("torch_dlpack_ext._C", "as_tensor");
+inline constinit Imported asarray("torch_dlpack_ext._C", "asarray");
+
+}  // namespace tde::upcall
