@@ -5,7 +5,7 @@ from . import _build_check
 __path__ = _build_check.compiled_path(__path__)
 __version__, _TORCH_VERSION = _build_check.check_build()
 
-from . import _integration
+from . import _integration, _pickle_names
 from ._C import (
     as_tensor,
     as_tensors,
@@ -59,4 +59,5 @@ __all__ = [
     "uninstall",
 ]
 
+_pickle_names.settle(globals()[name] for name in __all__)
 _integration.join_torch()

@@ -10,6 +10,3 @@ class Packed(NamedTuple):
 
     values: torch.Tensor
     offsets: torch.Tensor
-
-
-Packed.__module__ = "torch_dlpack_ext"  # A pickle names the class by its public name.

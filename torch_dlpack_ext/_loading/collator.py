@@ -24,8 +24,6 @@ class Collator:
     The other arguments are those of `as_tensors`. A worker cannot use `device` or `pin_memory`.
     """
 
-    __module__ = "torch_dlpack_ext"  # A pickle names the class by its public name.
-
     def __init__(
         self,
         fields: Mapping[Any, Callable[[Any], object]] | None = None,

@@ -66,8 +66,6 @@ class DeviceAwareTensor(torch.Tensor):
     subclass's own `__torch_function__` must pass the functions it doesn't handle to `super()`.
     """
 
-    __module__ = "torch_dlpack_ext"  # The name that pickles store.
-
     def __init_subclass__(cls, **kwargs: Any) -> None:
         """Our `is_<type>` properties are only a short cut, so they give way where they would differ."""
         super().__init_subclass__(**kwargs)

@@ -101,9 +101,7 @@ class VirtualDeviceTensor(DeviceAwareTensor):
     one. It lasts through `Parameter`, `Module.to`, `deepcopy` and saving.
     """
 
-    __module__ = "torch_dlpack_ext"  # Pickles store this name, and that of the attribute below.
-
-    _virtual_device: torch.device | None = None
+    _virtual_device: torch.device | None = None  # Pickles store this name.
 
     @classmethod
     def __torch_function__(
