@@ -30,6 +30,7 @@ def compile_flags(torch_folder: Path) -> list[str]:
     headers += [each / "include" for each in torch_folder.parents if (each / "include" / "ATen").is_dir()][:1]
     return [
         *("-std=c++20", "-fPIC", "-fno-plt", "-fvisibility=hidden", "-fno-strict-aliasing", "-DNDEBUG"),
+        "-ffp-contract=off",  # A fused multiply-add would round otherwise than ATen does, on aarch64.
         *(("-O1", "-g1", "-fno-omit-frame-pointer") if SANITIZE else ("-O3",)),
         # GCC raises the last but one falsely for c10::SmallVector, and clang does not know its name.
         *("-Wall", "-Wextra", "-Wno-psabi", "-Wno-maybe-uninitialized", "-Wno-unknown-warning-option"),
