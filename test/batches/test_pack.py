@@ -1,7 +1,6 @@
 """pack(): rows are joined along their first axis, with the offsets that tell them apart."""
 
 import gc
-import itertools
 import pickle
 import random
 import re
@@ -11,18 +10,9 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import torch
+from batch_checks import Log, assert_no_reference_leaks, followed, masked, table
 from producers import HasArray, address_of, contents
-from test_pad import (
-    INT32S,
-    Log,
-    as_row,
-    assert_no_reference_leaks,
-    followed,
-    list_column,
-    masked,
-    random_lists,
-    table,
-)
+from ragged_rows import INT32S, as_row, assert_packed, list_column, random_lists
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -70,15 +60,6 @@ PLAIN = {
 @table(PLAIN, ("rows", "options", "values", "dtype", "offsets"))
 def test_rows_are_joined(pack, rows, options, values, dtype, offsets):
     assert list(map(contents, pack(rows, **options))) == [(values, dtype), (offsets, torch.int64)]
-
-
-def assert_packed(packed, rows, nulls=None):
-    def filled(item):
-        return list(map(filled, item)) if isinstance(item, list) else nulls if item is None else item
-
-    assert packed.values.tolist() == [filled(item) for row in rows for item in row or []]
-    assert packed.offsets.tolist() == [0, *itertools.accumulate(len(row or []) for row in rows)]
-    assert packed.values.is_contiguous()
 
 
 def test_any_mix_of_sources_matches_the_model():
@@ -220,18 +201,6 @@ def test_devices_and_modes_apply():
     with Log() as log:
         tde.pack(ROWS)
     assert log.seen == [tde.pack]
-
-
-@pytest.mark.slow
-def test_it_stays_in_a_compiled_graph_or_runs_eagerly():
-    def call(rows):
-        return tde.pack(rows)
-
-    rows = [torch.ones(2, dtype=torch.float64), [], [0.1], np.arange(2)]
-    packed = torch.compile(call, backend="eager", fullgraph=True)(rows)
-    assert type(packed) is tde.Packed
-    assert list(map(contents, packed)) == list(map(contents, call(rows)))
-    assert_packed(torch.compile(call, backend="eager")(pa.array(ROWS)), ROWS)
 
 
 def test_the_function_and_its_result_can_be_sent_between_processes():

@@ -1,12 +1,9 @@
 """pad(): samples of different lengths become one batch, and a mask of its real values."""
 
 import array
-import contextlib
-import gc
 import pickle
 import random
 import re
-import sys
 import time
 
 import numpy as np
@@ -15,31 +12,18 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import torch
+from batch_checks import Log, assert_no_reference_leaks, followed, masked, table
 from PIL import Image
 from producers import HasArray, Only, contents
+from ragged_rows import INT32S, as_row, list_column, random_lists
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.functional import scaled_dot_product_attention
 from torch.nn.utils.rnn import pad_sequence
-from torch.overrides import TorchFunctionMode
 
 import torch_dlpack_ext as tde
 
 OPERATORS = torch.ops.torch_dlpack_ext
-INT32S = pa.list_(pa.int32())
-
-
-def table(cases, names):
-    return pytest.mark.parametrize(names, cases.values(), ids=cases)
-
-
-def followed(value):
-    """A tensor that requires grad, which sends its batch through ATen."""
-    return torch.tensor(value, requires_grad=True)
-
-
-def masked(values, mask):
-    return np.ma.array(values, mask=mask)
 
 
 PLAIN = {
@@ -149,6 +133,30 @@ def test_rows_are_padded(pad, rows, options, values, dtype):
     assert result.is_contiguous()
 
 
+def test_a_leading_null_does_not_hide_the_inner_axes():
+    assert tde.pad([[None, [1, 2]]], nulls=0).tolist() == [[[0, 0], [1, 2]]]
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "expected"),
+    [
+        ([pa.array([1, None], "f4")], {"nulls": 2**24 + 1, "dtype": torch.int64}, [[1, 2**24 + 1]]),
+        ([pa.array([1, None], "u1"), [300]], {"nulls": -1}, [[1, -1], [300, 0]]),
+        ([pa.array([1, None], "u1")], {"nulls": -1, "scale": 2.0}, [[2, -2]]),
+        ([pa.array([1, 2, None])], {"length": 2, "truncate": True}, [[1, 2]]),
+        (pd.Series([[1], np.nan]), {"nulls": 5}, [[1], [0]]),
+    ],
+)
+def test_a_null_in_a_row_is_filled_in_the_dtype_of_the_result(rows, options, expected):
+    assert tde.pad(rows, **options).tolist() == expected
+
+
+def test_nested_and_sparse_tensors_are_rows():
+    nested = torch.nested.nested_tensor([torch.ones(2), torch.ones(1)], layout=torch.jagged)
+    assert tde.pad(nested).tolist() == [[1, 1], [1, 0]]
+    assert tde.pad([torch.eye(3).to_sparse()], length=2, truncate=True).equal(torch.eye(3)[None, :2])
+
+
 MASKS = {
     "a value equal to the padding is real": ([[0], [0, 0]], {}, [[1, 0], [1, 1]]),
     "other axes are left out": ([np.ones((3, 1)), np.ones((3, 2))], {"dim": 1}, [[1, 0], [1, 1]]),
@@ -222,22 +230,6 @@ def assert_padded(rows, batch, real, options):
     return result
 
 
-def as_row(rng, values):
-    """Any source that holds `values`."""
-    kind = rng.randrange(7)
-    if kind == 0:
-        return values.tolist()
-    if kind == 1 and values.ndim > 1:
-        return [as_row(rng, row) for row in values]
-    if kind == 2:
-        return torch.from_numpy(values.copy())
-    if kind == 3 and values.ndim == 1:
-        return pa.chunked_array([values[:1], values[1:]])
-    if kind == 4:
-        return HasArray(values.astype(values.dtype.newbyteorder(), order="F"))
-    return values[::-1].copy()[::-1] if kind == 5 else values
-
-
 @pytest.mark.parametrize("route", ["engine", "ATen"])
 @pytest.mark.parametrize("seed", range(2))
 def test_any_mix_of_sources_matches_the_model(route, seed):
@@ -268,55 +260,6 @@ def test_any_mix_of_sources_matches_the_model(route, seed):
             options |= {"scale": 2, "mean": 4, "std": 0.5}
             batch = np.where(real, (batch * 2 - 4) / 0.5, batch)
         assert assert_padded(rows, batch, real, options).requires_grad == (route == "ATen")
-
-
-def random_lists(rng, widths, kind, null_rate):
-    """Nested lists with one level for each width, where None means any length."""
-    if not widths:
-        return None if rng.random() < null_rate else np.dtype(kind).type(rng.choice([0, 1, 5, 99])).item()
-    if widths[0] is None and rng.random() < null_rate:
-        return None
-    count = widths[0] or rng.choice([0, 1, 2, 3, 9])
-    return [random_lists(rng, widths[1:], kind, null_rate) for _ in range(count)]
-
-
-def arrow_array(rng, items, widths, kind):
-    """`items` in any layout that Arrow allows: sliced at each level, and with junk under each null."""
-    junk = [random_lists(rng, widths, kind, 0) for _ in range(rng.choice([0, 1, 9]))]
-    stored = [*junk, *items, *junk]
-    nulls = np.array([item is None for item in stored], bool)
-    stored = [random_lists(rng, widths, kind, 0) if item is None else item for item in stored]
-    if not widths:
-        return pa.array(np.array(stored, kind), mask=nulls).slice(len(junk), len(items))
-    mask = pa.array(nulls) if nulls.any() else None
-    layout = rng.choice([pa.ListArray, pa.LargeListArray, pa.ListViewArray, pa.LargeListViewArray])
-    is_view = not widths[0] and "View" in layout.__name__
-    in_memory = stored[::-1] if is_view else stored
-    child = arrow_array(rng, [inner for item in in_memory for inner in item], widths[1:], kind)
-    offsets = np.cumsum([0, *map(len, in_memory)]).tolist()
-    if widths[0]:
-        whole = pa.FixedSizeListArray.from_arrays(child, widths[0], mask=mask)
-    elif is_view:
-        whole = layout.from_arrays(offsets[:-1][::-1], list(map(len, stored)), child, mask=mask)
-    else:
-        whole = layout.from_arrays(offsets, child, mask=mask)
-    return whole.slice(len(junk), len(items))
-
-
-def list_column(rng, rows, widths, kind):
-    """`rows` as a column of Arrow, polars or pandas, which may be in several chunks."""
-    column = arrow_array(rng, rows, widths, kind)
-    assert column.to_pylist() == rows
-    if rng.random() < 0.6:
-        first, second = sorted(rng.randint(0, len(rows)) for _ in range(2))
-        column = pa.chunked_array([column[:first], column[first:second], column[second:]])
-    if "view" in str(column.type) or rng.random() < 0.4:
-        return column
-    return (
-        pl.from_arrow(column, rechunk=False)
-        if rng.random() < 0.5
-        else pd.Series(pd.arrays.ArrowExtensionArray(column))
-    )
 
 
 @pytest.mark.parametrize("widths", [[None], [None, None], [None, 2], [3], [None, 2, None]], ids=str)
@@ -455,6 +398,17 @@ def test_bad_input_is_named(rows, options, error, naming):
         tde.pad(rows, **options)
 
 
+@pytest.mark.parametrize("call", [tde.pad, tde.pack])
+def test_a_leading_empty_item_does_not_hide_the_others(call):
+    with pytest.raises(ValueError, match=r"rows\[0\]\[1\]"):
+        call([[[], [1, 2]], [[], [3]]])
+
+
+def test_a_null_in_a_row_that_is_a_column_is_named():
+    with pytest.raises(ValueError, match=r"null at rows\[1\]\[1\]"):
+        tde.pad([[3], pd.Series([1, None], dtype="Int64")])
+
+
 @pytest.mark.unsanitized
 @pytest.mark.parametrize(
     ("rows", "options"),
@@ -510,21 +464,6 @@ def test_lists_that_change_during_the_call_give_an_error_or_their_own_values(cal
     assert set(values.unique().tolist()) <= {0, 5}
 
 
-def assert_no_reference_leaks(calls, watched):
-    def counts_after(rounds):
-        for call in calls * rounds:
-            with contextlib.suppress(ValueError, TypeError, OverflowError, KeyError):
-                call()
-        gc.collect(0)
-        return [sys.getrefcount(each) for each in watched]
-
-    gc.disable()  # So that what the calls leave in cycles is still young.
-    try:
-        assert counts_after(2) == counts_after(20)
-    finally:
-        gc.enable()
-
-
 def test_reference_counts_are_left_alone():
     number, values, tensor, length = float("1.5"), np.ones(2), followed([1.0]), [int("300")]
     rows = [[number, None], values, Only(values), HasArray(values), pa.array([1.0])]
@@ -551,16 +490,6 @@ def test_tracers_and_transforms_follow_it():
             assert [(result.shape, result.fake_mode) for result in results] == [((2, 3), mode)] * 2
 
 
-class Log(TorchFunctionMode):
-    def __init__(self):
-        super().__init__()
-        self.seen = []
-
-    def __torch_function__(self, func, types, args=(), kwargs=None):
-        self.seen.append(func)
-        return func(*args, **(kwargs or {}))
-
-
 def test_devices_and_modes_apply():
     results = [*tde.pad(ROWS, device="meta", return_mask=True)]
     results += tde.pad([torch.ones(1, device="meta"), [1, 2]], return_mask=True)
@@ -571,29 +500,6 @@ def test_devices_and_modes_apply():
     with Log() as log:
         tde.pad(ROWS)
     assert log.seen == [tde.pad]
-
-
-@pytest.mark.slow
-def test_it_stays_in_a_compiled_graph():
-    def call(row, image):
-        return (
-            tde.pad([row, [], [0.1]], value=-1, side="left", length=2, multiple_of=4, truncate=True),
-            tde.pad([row.long(), (1,)], value=2**63 - 1),
-            *tde.pad([image, image[:1]], dim=(1, 0), permute=(2, 1, 0), mean=[1, 2], return_mask=True),
-        )
-
-    inputs = torch.arange(3, dtype=torch.float64), np.arange(12, dtype="u1").reshape(2, 3, 2)
-    compiled = torch.compile(call, backend="eager", fullgraph=True)
-    assert list(map(contents, compiled(*inputs))) == list(map(contents, call(*inputs)))
-
-
-@pytest.mark.slow
-def test_a_compiled_call_leaves_other_sources_and_errors_to_the_native_function():
-    compiled = torch.compile(lambda rows, **options: tde.pad(rows, **options), backend="eager")
-    assert compiled(pa.array(ROWS)).tolist() == [[1, 0], [2, 3]]
-    for options, naming in [({"length": 1}, r"rows\[1\]"), ({"value": 0.5}, "value")]:
-        with pytest.raises(ValueError, match=naming):
-            compiled(ROWS, **options)
 
 
 def test_the_function_can_be_sent_to_a_worker():

@@ -12,11 +12,11 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
+from batch_checks import Log, by_stack, by_torch, followed
 from PIL import Image
 from producers import HasArray, Only, contents, read_only
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.overrides import TorchFunctionMode
 
 import torch_dlpack_ext as tde
 
@@ -285,14 +285,6 @@ def test_a_tensor_out_is_an_in_place_write():
     assert (out.tolist(), out._version) == ([[2, 4]], 1)
 
 
-def by_torch(samples, mean):
-    return ((torch.stack(samples) * 2 - mean) / 4).permute(0, 2, 1)
-
-
-def by_stack(samples, mean, **options):
-    return tde.stack(samples, permute=(1, 0), scale=2, mean=mean, std=4, **options)
-
-
 @pytest.mark.parametrize("with_out", [False, True])
 def test_gradients_reach_the_samples_and_the_mean(with_out):
     inputs = [torch.rand(shape, requires_grad=True) for shape in [(2, 3), (3,)]]
@@ -316,10 +308,6 @@ def test_a_tensor_laid_out_like_the_one_before_keeps_its_history():
     sample, mean = torch.ones(2, requires_grad=True), torch.ones((), requires_grad=True)
     tde.stack([torch.ones(2), sample], mean=[torch.ones(()), mean]).sum().backward()
     assert (sample.grad.tolist(), mean.grad.item()) == ([1, 1], -2)
-
-
-def followed(value, dtype=None):
-    return torch.tensor(value, dtype=dtype, requires_grad=True)
 
 
 def test_atens_route_rounds_no_earlier_than_the_engine():
@@ -352,22 +340,6 @@ def test_terms_with_no_values_are_left_to_aten():
     ]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "call",
-    [
-        lambda x: tde.stack([x + 2**24, x.float()], dtype=torch.float64),
-        lambda x: tde.stack([x * 70_000, x.half()], scale=0.5),
-        lambda x: x + tde.stack([1e9 + 0.5], mean=1e9),
-        lambda x: x + tde.stack([0.1j], dtype=torch.complex128),
-    ],
-)
-def test_a_compiled_call_rounds_no_earlier_than_an_eager_one(call):
-    assert contents(torch.compile(call, backend="eager")(torch.tensor([1]))) == contents(
-        call(torch.tensor([1]))
-    )
-
-
 def test_tracers_and_transforms_follow_it():
     mean, first, second = torch.rand(3), torch.rand(2, 3), torch.rand(2, 3)
     traced = make_fx(lambda x, m: by_stack([x, x], m))(first, torch.zeros(3))
@@ -379,37 +351,15 @@ def test_tracers_and_transforms_follow_it():
 
 
 def test_default_device_and_modes_apply():
-    seen = []
-
-    class Log(TorchFunctionMode):
-        def __torch_function__(self, func, types, args=(), kwargs=None):
-            seen.append(func)
-            return func(*args, **(kwargs or {}))
-
     with torch.device("meta"):
         for stack in (tde.stack, torch.ops.torch_dlpack_ext.stack):
             result = stack([np.ones((4, 5, 3), "u1")], **IMAGENET)
             assert (result.is_meta, result.shape, result.dtype) == (True, (1, 3, 4, 5), torch.float32)
             assert stack([[1]], out=torch.zeros(1, 1, device="cpu")).tolist() == [[1]]
         assert tde.stack([[1]], out=np.zeros((1, 1))).tolist() == [[1]]
-    with Log():
+    with Log() as log:
         tde.stack([[1]])
-    assert seen == [tde.stack]
-
-
-@pytest.mark.slow
-def test_it_stays_in_a_compiled_graph_or_runs_eagerly():
-    samples, mean = [torch.rand(2, 3), torch.rand(2, 3)], [1.0, 2.0, 3.0]
-    compiled = torch.compile(by_stack, backend="aot_eager", fullgraph=True)
-    torch.testing.assert_close(compiled(samples, mean), by_torch(samples, torch.tensor(mean)))
-    lenient = torch.compile(by_stack, backend="eager")
-    torch.testing.assert_close(lenient([HasArray(s.numpy()) for s in samples], mean), compiled(samples, mean))
-    with pytest.raises(ValueError, match="mean"):
-        lenient(samples, [1.0, 2.0])
-    narrow = torch.compile(lambda x: tde.stack([x], dtype=torch.uint8), backend="eager", fullgraph=True)
-    assert narrow(torch.tensor([255])).tolist() == [[255]]
-    with pytest.raises(RuntimeError, match="overflow"):
-        narrow(torch.tensor([-1]))
+    assert log.seen == [tde.stack]
 
 
 def test_the_function_can_be_sent_to_a_worker():

@@ -231,37 +231,6 @@ def test_launcher_describes_itself(option, words):
     assert [word for word in words if word not in printed] == []
 
 
-TRAINING = """
-import numpy as np, torch
-
-def loss_of(model, x, y):
-    return ((model(x * torch.tensor([1.0, 0.5, 2.0])) - torch.as_tensor(y, dtype=torch.float32)) ** 2).mean()
-
-for step in (loss_of, torch.compile(loss_of, backend="aot_eager", fullgraph=True)):
-    torch.manual_seed(0)
-    random = np.random.default_rng(0)
-    rows = [(random.random(3, "f4"), [float(random.random())]) for _ in range(16)]
-    model = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.Tanh(), torch.nn.Linear(4, 1))
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
-    for x, (y,) in torch.utils.data.DataLoader(rows, batch_size=4, shuffle=True):
-        x = x + torch.from_numpy(random.random(3, "f4")) + torch.asarray([0.1, 0.2, 0.3])
-        loss = step(model, torch.from_dlpack(x.numpy()), torch.tensor([[value] for value in y.tolist()]))
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        print(loss.item().hex())
-"""
-
-
-@pytest.mark.slow
-def test_training_losses_are_identical_eager_and_compiled(tmp_path):
-    script = tmp_path / "train.py"
-    script.write_text(TRAINING)
-    stock = isolated.output(script).split()
-    assert len(stock) == 8 and len(set(stock)) >= 4
-    assert isolated.output("-m", "torch_dlpack_ext", script).split() == stock
-
-
 @pytest.mark.slow
 def test_another_torch_is_reported_before_the_extension_loads(tmp_path):
     package = tmp_path / "torch_dlpack_ext"

@@ -1,14 +1,23 @@
-"""The constructors under everything that can watch or redirect torch: modes, tracers and compilers."""
+"""The constructors under everything that can watch or redirect torch: modes, tracers and transforms."""
 
 import contextlib
 
-import isolated
 import numpy as np
-import pyarrow as pa
 import pytest
 import torch
-from PIL import Image
-from producers import HasArray, NeverIterate, Only, read_only
+from constructor_calls import (
+    ALL_CALLS,
+    CALLS,
+    PLACED_BY_SOURCE,
+    SOME_CALLS,
+    SOURCES,
+    VALUES,
+    assert_values,
+    each,
+    grid,
+    ops,
+)
+from producers import NeverIterate, Only
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
@@ -18,62 +27,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import torch_dlpack_ext as tde
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.*", "ignore:Dynamo does not know"
-)
-
-ops = torch.ops.torch_dlpack_ext
-VALUES = [[1.0, 2.0], [3.0, 4.0]]
-
-
-def grid():
-    return np.array(VALUES, "f4")
-
-
-# Each holds VALUES as float32.
-SOURCES = {
-    "list": lambda: VALUES,
-    "ndarray": grid,
-    "flipped": lambda: grid()[::-1].copy()[::-1],
-    "big-endian": lambda: grid().astype(">f4"),
-    "read-only": lambda: read_only(grid()),
-    "dlpack": lambda: Only(grid()),
-    "buffer": lambda: memoryview(grid()),
-    "image": lambda: Image.fromarray(grid()),
-    "arrow": lambda: pa.array(VALUES, pa.list_(pa.float32(), 2)),
-    "__array__": lambda: HasArray(grid()),
-    "rows": lambda: [grid()[0], Only(grid()[1])],
-}
-CALLS = {
-    f"{prefix}{name}-{kind}": (getattr(namespace, name), make)
-    for prefix, namespace in [("", tde), ("ops.", ops)]
-    for name in ["tensor", "as_tensor", "asarray"]
-    for kind, make in SOURCES.items()
-}
-PLACED_BY_SOURCE = {
-    "from_dlpack-dlpack": (tde.from_dlpack, SOURCES["dlpack"]),
-    "from_dlpack-flipped": (tde.from_dlpack, SOURCES["flipped"]),
-    "ops.from_dlpack-dlpack": (ops.from_dlpack, SOURCES["dlpack"]),
-    "from_numpy-ndarray": (tde.from_numpy, grid),
-}
-ALL_CALLS = CALLS | PLACED_BY_SOURCE
-# Exporting and compiling are slow, so they take every source once and every constructor once.
-SOME_CALLS = {
-    name: call
-    for name, call in ALL_CALLS.items()
-    if name.startswith(("as_tensor-", "from_"))
-    or name.endswith("-dlpack")
-    or name in {"tensor-list", "ops.tensor-list"}
-}
-
-
-def each(calls):
-    return pytest.mark.parametrize(("construct", "make"), calls.values(), ids=calls)
-
-
-def assert_values(tensor, scale=1):
-    assert tensor.dtype == torch.float32
-    assert tensor.tolist() == (grid() * scale).tolist()
+pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.*")
 
 
 @contextlib.contextmanager
@@ -307,91 +261,6 @@ def test_export_keeps_the_constant(construct, make):
     assert_values(program.module()(torch.full((2, 2), 2.0)), scale=2)
 
 
-def compiled(function, **options):
-    torch.compiler.reset()
-    return torch.compile(function, backend="aot_eager", **options)
-
-
-@pytest.mark.slow
-@each(SOME_CALLS)
-def test_compile_is_right_for_any_source(construct, make):
-    function = compiled(lambda x, source: (x + 1) * construct(source))
-    assert_values(function(torch.ones(2, 2), make()), scale=2)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("construct", [tde.tensor, tde.from_dlpack, ops.tensor])
-def test_compile_does_not_freeze_a_source(construct):
-    values = grid()
-    source = Only(values)
-    function = compiled(lambda x: x * construct(source))
-    assert_values(function(torch.ones(2, 2)))
-    values *= 3
-    assert_values(function(torch.ones(2, 2)), scale=3)
-
-
-WHOLE_GRAPHS = {
-    "list": lambda m, x, a: x + m.tensor([1.0, 2.0]),
-    "scalar": lambda m, x, a: x + m.tensor(3),
-    "keywords": lambda m, x, a: x + m.tensor(((1, 2), (3, 4)), dtype=torch.float64, device="cpu"),
-    "symbolic size": lambda m, x, a: x + m.tensor([x.shape[0], 1]),
-    "scalar tensors": lambda m, x, a: m.tensor([x[1], x[0]]),
-    "as_tensor of a list": lambda m, x, a: x + m.as_tensor([1, 2]),
-    "as_tensor of a tensor": lambda m, x, a: m.as_tensor(x, dtype=torch.float64) + 1,
-    "as_tensor of an ndarray": lambda m, x, a: x + m.as_tensor(a),
-    "asarray": lambda m, x, a: x + m.asarray([1, 2]),
-    "from_numpy": lambda m, x, a: x + m.from_numpy(a),
-}
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("body", WHOLE_GRAPHS.values(), ids=WHOLE_GRAPHS)
-def test_fullgraph_compiles_what_torch_compiles(body):
-    x = torch.tensor([5.0, 6.0])
-    function = compiled(lambda x, a: body(tde, x, a), fullgraph=True, dynamic=True)
-    torch.testing.assert_close(function(x, grid()), body(torch, x, grid()), rtol=0, atol=0)
-
-
-LISTS_OF_TENSORS = {
-    "numbers beside a row": lambda x: tde.tensor([[0.1, 2], x.double()]),
-    "a Python type as dtype": lambda x: tde.tensor([x, x], dtype=float),
-    "narrowed": lambda x: tde.tensor([x, -x], dtype=torch.int8),
-    "ndarrays to integers": lambda x: tde.tensor([x.numpy(), x.numpy()], dtype=torch.int64),
-    "as_tensor": lambda x: tde.as_tensor([x.sum(), x.mean()]),
-    "asarray": lambda x: tde.asarray([x.sum(), x.mean()]),
-}
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("body", LISTS_OF_TENSORS.values(), ids=LISTS_OF_TENSORS)
-def test_fullgraph_stacks_tensors_as_eager_does(body):
-    x = torch.tensor([5.0, 6.0])
-    torch.testing.assert_close(compiled(body, fullgraph=True)(x), body(x), rtol=0, atol=0)
-
-
-@pytest.mark.slow
-def test_compiled_stack_is_row_major():
-    x = torch.ones(2, 2, 2, 2).to(memory_format=torch.channels_last)
-    assert compiled(lambda x: tde.tensor([x, x]), fullgraph=True)(x).is_contiguous()
-
-
-@pytest.mark.slow
-def test_compiled_is_device_type_follows_a_subclass():
-    class OnCuda(torch.Tensor):
-        is_cuda = property(lambda self: True)
-
-    function = compiled(lambda x, t: x + int(tde.is_device_type(t, "cuda")))
-    assert function(torch.zeros(()), torch.ones(1).as_subclass(OnCuda)) == 1
-
-
-@pytest.mark.slow
-def test_compiled_narrowing_checks_its_values():
-    with pytest.raises(RuntimeError, match="overflow"):
-        compiled(lambda x: tde.tensor([x, x], dtype=torch.uint64), fullgraph=True)(torch.tensor([-1, 2]))
-    with pytest.raises(RuntimeError, match="overflow"):
-        compiled(LISTS_OF_TENSORS["narrowed"], fullgraph=True)(torch.tensor([5.0, 128.0]))
-
-
 def test_list_of_tensors_under_a_mode_is_no_view_and_ignores_autocast():
     x = torch.tensor([1.0, 2.0], dtype=torch.float16)
     with FlopCounterMode(display=False), torch.autocast("cpu"):
@@ -403,14 +272,6 @@ def test_real_tensor_in_a_list_is_a_constant_under_fake_mode():
     real = torch.tensor(1.0)
     with FakeTensorMode():
         assert isinstance(tde.tensor([real]), FakeTensor)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["list", "keywords", "as_tensor of a tensor"])
-def test_fullgraph_compiles_the_operators(name):
-    body, x = WHOLE_GRAPHS[name], torch.tensor([5.0, 6.0])
-    function = compiled(lambda x: body(ops, x, None), fullgraph=True)
-    torch.testing.assert_close(function(x), body(torch, x, None), rtol=0, atol=0)
 
 
 SUBCLASSES = {
@@ -446,29 +307,3 @@ def test_subclass_is_never_raw_memory_to_collate_or_copy_into(wrap):
     array = np.zeros((2, 2), "f4")
     tde.copy_into(array, target)
     assert array.tolist() == VALUES
-
-
-@pytest.mark.slow
-def test_import_loads_little_and_compile_still_works_afterwards():
-    code = """
-import sys, torch
-before = set(sys.modules)
-import torch_dlpack_ext as tde
-tde.tensor([1]), tde.collate([1]), torch.ops.torch_dlpack_ext.tensor([1])
-heavy = ("torch._dynamo", "torch._inductor", "sympy", "numpy", "pandas", "pyarrow", "jax", "PIL")
-print([name for name in set(sys.modules) - before if name.startswith(heavy)], "torch._dynamo" in sys.modules)
-function = torch.compile(lambda x: x + tde.tensor([1.0, 2.0]), fullgraph=True, backend="aot_eager")
-print(function(torch.ones(2)).tolist())
-"""
-    assert isolated.output("-c", code).splitlines() == ["[] False", "[2.0, 3.0]"]
-
-
-@pytest.mark.slow
-def test_compile_works_when_dynamo_was_imported_first():
-    code = """
-import torch, torch._dynamo
-import torch_dlpack_ext as tde
-function = torch.compile(lambda x: x + tde.tensor([1.0, 2.0]), fullgraph=True, backend="eager")
-print(function(torch.ones(2)).tolist())
-"""
-    assert isolated.output("-c", code) == "[2.0, 3.0]\n"

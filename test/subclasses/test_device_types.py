@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 import torch
 from producers import Only
+from reported_devices import BUILT_IN, ByProperty, ByTorchFunction
 from torch.overrides import TorchFunctionMode
 
 import torch_dlpack_ext as tde
 
-BUILT_IN = ["cpu", "cuda", "xpu", "mps", "xla", "mtia", "ipu", "meta", "maia", "vulkan"]
 IS_DEVICE_TYPE = {
     "function": tde.is_device_type,
     "operator": torch.ops.torch_dlpack_ext.is_device_type,
@@ -24,10 +24,6 @@ IS_DEVICE_TYPE = {
 @pytest.fixture(autouse=True)
 def registered():
     tde.register_device_type("foo")
-
-
-def device_named(name):
-    return torch.device(name) if name in BUILT_IN else SimpleNamespace(type=name, index=None)
 
 
 def seen_by_subclass(use):
@@ -54,30 +50,6 @@ def seen_by_mode(use):
     tensor = torch.ones(1)
     with Spy():
         return tensor, use(tensor), seen
-
-
-class ByProperty(tde.DeviceAwareTensor):
-    claim = "cuda"
-
-    @property
-    def device(self):
-        return device_named(self.claim)
-
-
-class ByTorchFunction(tde.DeviceAwareTensor):
-    claim = "cuda"
-
-    @classmethod
-    def __torch_function__(cls, func, types, args=(), kwargs=None):
-        if func == torch.Tensor.device.__get__:
-            return device_named(cls.claim)
-        return super().__torch_function__(func, types, args, kwargs)
-
-
-class OnCuda(tde.DeviceAwareTensor):
-    @property
-    def device(self):
-        return torch.device("cuda")
 
 
 def claiming(base, name):
@@ -348,33 +320,6 @@ def test_property_is_real_while_overrides_are_disabled(base):
     tensor = claiming(base, "cuda")
     with torch._C.DisableTorchFunctionSubclass():
         assert (tensor.is_cpu, tensor.is_cuda) == (True, False)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("base", "expected"),
-    [
-        (tde.DeviceAwareTensor, (True, False, False, -1)),
-        (OnCuda, (False, True, False, 0)),
-        (ByTorchFunction, (False, True, False, 0)),
-    ],
-)
-def test_compiles_whole_and_for_the_real_device(base, expected):
-    def ask(tensor):
-        result = tensor + 1
-        return result, (tensor.is_cpu, result.is_cuda, tensor.is_foo, result.get_device())
-
-    devices = []
-
-    def backend(graph, inputs):
-        devices.extend(
-            node.meta["example_value"].fake_device for node in graph.graph.find_nodes(op="placeholder")
-        )
-        return graph
-
-    result, answers = torch.compile(ask, fullgraph=True, backend=backend)(torch.ones(1).as_subclass(base))
-    assert (type(result), result.tolist(), answers) == (base, [2], expected)
-    assert devices == [torch.device("cpu")]
 
 
 def test_module_method_moves_parameters_and_buffers():

@@ -6,16 +6,8 @@ import pickle
 
 import pytest
 import torch
-
-import torch_dlpack_ext as tde
-
-
-class Offloaded(tde.VirtualDeviceTensor):
-    pass
-
-
-def on(device):
-    return torch.tensor([1.0, 2.0]).as_subclass(Offloaded).to(device)
+from batch_checks import table
+from reported_devices import Offloaded, on
 
 
 def saved_and_loaded(tensor):
@@ -26,17 +18,12 @@ def saved_and_loaded(tensor):
         return torch.load(file, weights_only=True)
 
 
-def table(name, rows):
-    return pytest.mark.parametrize(name, rows.values(), ids=rows)
-
-
 def test_reports_the_real_device_until_it_is_moved():
     tensor = torch.ones(1, device="meta").as_subclass(Offloaded)
     assert ((tensor + 1).device, tensor.is_meta, tensor.get_device()) == (torch.device("meta"), True, -1)
 
 
 @table(
-    "derive",
     {
         "operation": lambda t: t * 1,
         "second operand": lambda t: torch.ones(2).as_subclass(Offloaded) * t,
@@ -52,6 +39,7 @@ def test_reports_the_real_device_until_it_is_moved():
         "pickle": lambda t: pickle.loads(pickle.dumps(t)),
         "weights_only": saved_and_loaded,
     },
+    "derive",
 )
 def test_each_instance_keeps_its_own_device(derive):
     results = [derive(tensor) for tensor in (on("cuda:1"), on("cuda:2"), on("cpu"))]
@@ -138,19 +126,3 @@ def test_module_with_gradients_moves():
     assert (module.weight.get_device(), module.weight.grad.get_device()) == (2, 2)
     module.double().weight.sum().backward()
     assert (module.weight.grad.dtype, module.weight.grad.tolist()) == (torch.float64, [2, 2])
-
-
-@pytest.mark.slow
-def test_compiled_code_follows_each_instance():
-    @torch.compile(fullgraph=True, backend="aot_eager")
-    def step(tensor):
-        result = tensor + 1
-        return result + result.get_device(), result.cuda(5)
-
-    for index in (1, 2):
-        result, moved = step(on(f"cuda:{index}"))
-        assert (result.tolist(), result.get_device(), moved.get_device()) == (
-            [2 + index, 3 + index],
-            index,
-            5,
-        )

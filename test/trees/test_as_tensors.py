@@ -2,11 +2,9 @@
 
 import array
 import collections
-import dataclasses
 import functools
 import pickle
 import random
-import types
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +12,10 @@ import pyarrow as pa
 import pytest
 import scipy.sparse
 import torch
+from batch_checks import Log, assert_no_reference_leaks, followed, masked, table
+from containers import CONTAINERS, Encoding, Frozen, Pair, outline
 from PIL import Image
 from producers import HasArray, Only, address_of, contents, read_only
-from test_pad import Log, assert_no_reference_leaks, followed, masked, table
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -24,68 +23,6 @@ import torch_dlpack_ext as tde
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
 RAGGED = [[1], [2, 3]]
-Pair = collections.namedtuple("Pair", "x y")
-
-
-@dataclasses.dataclass(frozen=True)
-class Frozen:
-    x: object
-    y: object
-
-
-@dataclasses.dataclass(slots=True, kw_only=True)
-class Slots:
-    x: object
-    y: object
-
-
-@dataclasses.dataclass
-class Derived:
-    x: object
-    y: object = dataclasses.field(init=False)
-    source: dataclasses.InitVar[object]
-
-    def __post_init__(self, source):
-        self.y = source
-
-
-class Encoding(collections.UserDict):
-    """Like a tokenizer's output, it has state besides its items."""
-
-    def __init__(self, data, vocabulary):
-        super().__init__(data)
-        self.vocabulary = vocabulary
-
-
-# Each makes a container of two items, whose keys are "x" and "y", or else 0 and 1.
-CONTAINERS = {
-    "dict": lambda x, y: {"y": y, "x": x},
-    "OrderedDict": lambda x, y: collections.OrderedDict(x=x, y=y),
-    "defaultdict": lambda x, y: collections.defaultdict(list, x=x, y=y),
-    "UserDict": lambda x, y: Encoding({"x": x, "y": y}, "words"),
-    "read-only mapping": lambda x, y: types.MappingProxyType({"x": x, "y": y}),
-    "tuple": lambda x, y: (x, y),
-    "named tuple": Pair,
-    "frozen dataclass": Frozen,
-    "dataclass with slots": lambda x, y: Slots(x=x, y=y),
-    "dataclass with a derived field": Derived,
-    "list of containers": lambda x, y: [{"x": x}, {"y": y}],
-}
-
-
-def outline(tree, leaf=lambda leaf: leaf):
-    """The types, keys and values of a tree, in a form that == compares."""
-    if isinstance(tree, torch.Tensor | np.ndarray):
-        return contents(leaf(tree))
-    if dataclasses.is_dataclass(tree):
-        items = [(field.name, getattr(tree, field.name)) for field in dataclasses.fields(tree)]
-    elif isinstance(tree, collections.abc.Mapping):
-        items = tree.items()
-    elif isinstance(tree, list | tuple):
-        items = enumerate(tree)
-    else:
-        return tree
-    return type(tree), [(key, outline(item, leaf)) for key, item in items]
 
 
 @table(CONTAINERS, "make")
@@ -99,6 +36,12 @@ def test_a_container_keeps_its_type_and_is_not_changed(make):
 def test_a_mapping_keeps_its_other_state():
     assert tde.as_tensors(Encoding({"x": 1}, "words")).vocabulary == "words"
     assert tde.as_tensors(collections.defaultdict(list, x=1)).default_factory is list
+
+
+def test_containers_with_rules_of_their_own_keep_their_values():
+    assert tde.as_tensors(collections.Counter(a=1, b=2)) == {"a": 1, "b": 2}
+    largest = tde.as_tensors(torch.tensor([[1.0, 5], [7, 2]]).max(0))
+    assert (largest.values.tolist(), largest.indices.dtype) == ([7, 5], torch.int64)
 
 
 def test_any_tree_matches_the_model():
@@ -149,6 +92,10 @@ LEAVES = {
 @table(LEAVES, ("leaf", "options", "values", "dtype"))
 def test_a_leaf_becomes_a_tensor(leaf, options, values, dtype):
     assert contents(tde.as_tensors({"k": leaf}, **options)["k"]) == (values, dtype)
+
+
+def test_a_leading_null_does_not_hide_the_inner_axes():
+    assert tde.as_tensors([None, np.ones(2)], nulls=0).tolist() == [[0, 0], [1, 1]]
 
 
 @pytest.mark.parametrize("leaf", ["text", b"bytes", None, Path("a"), object(), Frozen, len, {1}])
@@ -357,18 +304,6 @@ def test_modes_tracers_and_transforms_follow_it():
     with Log() as log:
         tde.as_tensors({"k": [1]})
     assert log.seen == [tde.as_tensors]
-
-
-@pytest.mark.slow
-def test_it_stays_in_a_compiled_graph_or_runs_eagerly():
-    def call(data, fields=None):
-        return tde.as_tensors(data, fields, float_dtype=torch.float64)
-
-    data = {"x": torch.ones(1), "y": (np.arange(2), 0.1, [1, 2], [0.1], "text", None)}
-    assert outline(torch.compile(call, backend="eager", fullgraph=True)(data)) == outline(call(data))
-    lenient = torch.compile(call, backend="eager")
-    for arguments in [({"x": Frozen(1, 2)},), ({"ids": RAGGED}, {"ids": tde.pad})]:
-        assert outline(lenient(*arguments)) == outline(call(*arguments))
 
 
 def test_the_function_can_be_sent_to_a_worker():

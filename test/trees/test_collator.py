@@ -2,7 +2,6 @@
 
 import collections
 import copy
-import dataclasses
 import pickle
 import types
 from functools import partial
@@ -14,36 +13,18 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import torch
+from batch_checks import table
+from containers import CONTAINERS, Encoding, Frozen, Pair, outline
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from producers import HasArray, Only
-from test_as_tensors import CONTAINERS, Encoding, Frozen, Pair
 from torch.utils.data import DataLoader
 
 import torch_dlpack_ext as tde
 
 RAGGED = [[1], [2, 3]]
 PADDED = torch.tensor([[1, 0], [2, 3]])
-
-
-def table(name, rows):
-    return pytest.mark.parametrize(name, rows.values(), ids=rows)
-
-
-def outline(tree):
-    """The types, keys and values of a tree, in a form that == compares."""
-    if isinstance(tree, torch.Tensor):
-        return tree.dtype, tree.shape, tree.tolist()
-    if dataclasses.is_dataclass(tree):
-        items = [(field.name, getattr(tree, field.name)) for field in dataclasses.fields(tree)]
-    elif isinstance(tree, collections.abc.Mapping):
-        items = tree.items()
-    elif isinstance(tree, list | tuple):
-        items = enumerate(tree)
-    else:
-        return tree
-    return type(tree), [(key, outline(item)) for key, item in items]
 
 
 def assert_same(found, expected):
@@ -55,7 +36,7 @@ def column(values, *fields, **options):
     return tde.Collator(*fields, **options)([{"x": value} for value in values])["x"]
 
 
-@table("make", CONTAINERS)
+@table(CONTAINERS, "make")
 @pytest.mark.parametrize("size", [1, 3])
 def test_the_batch_has_the_structure_of_a_sample(make, size):
     samples = [make(np.full(2, i, "i2"), i / 2) for i in range(size)]
@@ -134,7 +115,7 @@ GATHERED = {
 }
 
 
-@table("values", GATHERED)
+@table(GATHERED, "values")
 def test_other_objects_are_gathered_in_a_list(values):
     assert_same(column(values), values)
 
@@ -234,7 +215,7 @@ TABLES = {
 }
 
 
-@table("make", TABLES)
+@table(TABLES, "make")
 def test_a_batch_of_columns_is_not_turned(make):
     batch = make({"ids": RAGGED, "score": np.array([0.5, 1.5]), "city": ["b", "a"], "name": ["p", "q"]})
     collator = tde.Collator({"ids": tde.pad}, float_dtype=torch.float32, categories={"city": ["a", "b"]})
@@ -261,7 +242,7 @@ def test_feeds_a_loader_from_a_dataset_that_fetches_tables():
     assert_same(list(batches), [{"ids": PADDED}] * 2)
 
 
-@table("duplicate", {"pickle": lambda each: pickle.loads(pickle.dumps(each)), "deepcopy": copy.deepcopy})
+@table({"pickle": lambda each: pickle.loads(pickle.dumps(each)), "deepcopy": copy.deepcopy}, "duplicate")
 def test_a_copy_has_every_option(duplicate):
     collator = tde.Collator(
         {"ids": partial(tde.pad, value=-1)}, float_dtype=torch.half, nulls={"y": 9}, categories={"z": ["a"]}
@@ -295,12 +276,12 @@ def devices(batch, **options):
     return {leaf.device.type for leaf in result.values()}
 
 
-@table("batch", PLACED)
+@table(PLACED, "batch")
 def test_every_field_goes_to_the_device(batch):
     assert devices(batch, device="meta", non_blocking=True) == {"meta"}
 
 
-@table("batch", PLACED)
+@table(PLACED, "batch")
 def test_the_default_device_applies_unless_one_is_named(batch):
     with torch.device("meta"):
         assert (devices(batch), devices(batch, device="cpu")) == ({"meta"}, {"cpu"})

@@ -213,6 +213,11 @@ def test_masked_records_keep_their_mask():
         tde.as_tensors(records)
 
 
+def test_a_null_does_not_change_the_dtype_of_a_column_of_lists():
+    frame = pd.DataFrame({"a": [[0.5, 2.0]], "b": [[0.5, None]]})
+    assert [column.dtype for column in tde.as_tensors(frame, nulls=0).values()] == [torch.float32] * 2
+
+
 def test_nulls_among_python_objects_are_filled():
     assert converted(objects([1, None], None), nulls=7) == ([[1, 7], [7, 7]], "int64")
     assert converted(objects(None, None), nulls=7) == ([7, 7], "float64")
@@ -259,6 +264,22 @@ def test_a_null_struct_makes_its_fields_null(case):
 def test_categories_give_positions_in_the_list(case):
     column, listed, expected = case
     assert converted(column, categories={"c": listed}, nulls=-1) == (expected, "int64")
+
+
+def test_complex_categoricals_are_gathered_whole():
+    frame = pd.DataFrame({"a": pd.Categorical([1j, 2j] * 1500)})
+    assert tde.as_tensors(frame)["a"].tolist() == [1j, 2j] * 1500
+
+
+@pytest.mark.parametrize("listed", [torch.tensor, np.array, pa.array, pd.Index])
+def test_categories_may_be_any_ordered_column(listed):
+    assert tde.as_tensors({"a": [3, 4]}, categories={"a": listed([4, 3])})["a"].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("listed", [{"x": 5}, {"x"}, "x"])
+def test_categories_that_are_no_list_are_refused(listed):
+    with pytest.raises(TypeError, match="list of values"):
+        tde.as_tensors({"a": ["x"]}, categories={"a": listed})
 
 
 def test_categories_serve_python_values_too():

@@ -1,0 +1,58 @@
+"""What the tests of every batch call use: tables of cases, special rows, and watchers."""
+
+import contextlib
+import gc
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch.overrides import TorchFunctionMode
+
+import torch_dlpack_ext as tde
+
+
+def table(cases, names):
+    return pytest.mark.parametrize(names, cases.values(), ids=cases)
+
+
+def followed(value, dtype=None):
+    """A tensor that requires grad, which sends its batch through ATen."""
+    return torch.tensor(value, dtype=dtype, requires_grad=True)
+
+
+def masked(values, mask):
+    return np.ma.array(values, mask=mask)
+
+
+def assert_no_reference_leaks(calls, watched):
+    def counts_after(rounds):
+        for call in calls * rounds:
+            with contextlib.suppress(ValueError, TypeError, OverflowError, KeyError):
+                call()
+        gc.collect(0)
+        return [sys.getrefcount(each) for each in watched]
+
+    gc.disable()  # So that what the calls leave in cycles is still young.
+    try:
+        assert counts_after(2) == counts_after(20)
+    finally:
+        gc.enable()
+
+
+class Log(TorchFunctionMode):
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        self.seen.append(func)
+        return func(*args, **(kwargs or {}))
+
+
+def by_torch(samples, mean):
+    return ((torch.stack(samples) * 2 - mean) / 4).permute(0, 2, 1)
+
+
+def by_stack(samples, mean, **options):
+    return tde.stack(samples, permute=(1, 0), scale=2, mean=mean, std=4, **options)
