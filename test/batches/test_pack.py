@@ -144,8 +144,8 @@ BAD = {
     "ragged inner lists": ([[[1]], [[2], [3, 4]]], {}, ValueError, "rows[1]"),
     "ragged inner lists of a column": (pa.array([[[1]], [[2], [3, 4]]]), {}, ValueError, "rows[1]"),
     "an axis more": ([[1], np.ones((1, 1))], {}, ValueError, "rows[1]"),
-    "a row with no axis": ([[1], torch.ones(())], {}, (TypeError, ValueError), "rows[1]"),
-    "a string for a value": ([[1], ["a"]], {}, (TypeError, ValueError), "rows[1][0]"),
+    "a row with no axis": ([[1], torch.ones(())], {}, ValueError, "rows[1]"),
+    "a string for a value": ([[1], ["a"]], {}, TypeError, "rows[1][0]"),
     "one number": (1, {}, TypeError, "rows"),
     "a null row": ([[1], None], {}, ValueError, "rows[1]"),
     "a null row of a column": (pa.array([[1], None]), {}, ValueError, "rows[1]"),
@@ -154,18 +154,19 @@ BAD = {
     "narrowing a column": (pa.array([*ROWS, [128]]), {"dtype": torch.int8}, OverflowError, "rows[3]"),
     "a fill value out of range": (pa.array([[None]], INT32S), {"nulls": 2**31}, OverflowError, "nulls"),
     "NaN to fill integers": ([[1, None]], {"nulls": np.nan}, ValueError, "nulls"),
-    "a length that overflows": (
-        [np.broadcast_to(True, 2**62)] * 4,
+    "a row whose size overflows": ([np.broadcast_to(True, 2**62)] * 4, {}, ValueError, "overflows"),
+    "a total length that overflows": (
+        [np.broadcast_to(True, 2**56)] * 256,
         {},
-        (ValueError, OverflowError, MemoryError),
-        "",
+        MemoryError,
+        "cannot allocate",
     ),
 }
 
 
 @table(BAD, ("rows", "options", "error", "naming"))
 def test_bad_input_is_named(rows, options, error, naming):
-    with pytest.raises(error, match=re.escape(naming) or None):
+    with pytest.raises(error, match=re.escape(naming)):
         tde.pack(rows, **options)
 
 

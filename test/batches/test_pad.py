@@ -344,10 +344,10 @@ BAD = {
     "another axis differs in a column": (pa.array([[[1, 2]], [[3]]]), {}, ValueError, "rows[1]"),
     "another axis differs through ATen": ([followed([[1.0]]), np.ones((1, 2))], {}, ValueError, "rows[1]"),
     "an axis more": ([np.ones(2), np.ones((2, 1))], {}, ValueError, "rows[1]"),
-    "a number for a row": ([[1], 2], {}, (TypeError, ValueError), "rows[1]"),
-    "a string for a value": ([[1], [2, "a"]], {}, (TypeError, ValueError), "rows[1][1]"),
+    "a number for a row": ([[1], 2], {}, ValueError, "rows[1]"),
+    "a string for a value": ([[1], [2, "a"]], {}, TypeError, "rows[1][1]"),
     "a column of strings": (pa.array([["a"]]), {}, TypeError, "string"),
-    "a column of numbers": (pa.array([1, 2]), {}, (TypeError, ValueError), ""),
+    "a column of numbers": (pa.array([1, 2]), {}, ValueError, "single numbers"),
     "one number": (1, {}, TypeError, "rows"),
     "no rows": ([], {}, ValueError, "at least one"),
     "a cycle": (cycle(), {}, ValueError, "cycle"),
@@ -368,7 +368,7 @@ BAD = {
     "narrowing a list": ([[1], [2, -1]], {"dtype": torch.uint8}, OverflowError, "rows[1][1]"),
     "narrowing an array": ([[1], np.array([2, 256])], {"dtype": torch.uint8}, OverflowError, "rows[1][1]"),
     "narrowing a column": (pa.array([[1, 2], [3, 256]]), {"dtype": torch.uint8}, OverflowError, "rows[1]"),
-    "an integer past int64": ([[1], [2**63]], {}, (OverflowError, ValueError), "rows[1][0]"),
+    "an integer past int64": ([[1], [2**63]], {}, OverflowError, "rows[1][0]"),
     "complex into real": ([[1], np.ones(1, "c8")], {"dtype": torch.float32}, TypeError, "rows[1]"),
     "a value out of range": ([np.ones(1, "u1")], {"value": -100}, OverflowError, "value"),
     "a value that is no bool": ([[True]], {"value": 2}, OverflowError, "value"),
@@ -394,7 +394,7 @@ BAD = {
 
 @table(BAD, ("rows", "options", "error", "naming"))
 def test_bad_input_is_named(rows, options, error, naming):
-    with pytest.raises(error, match=re.escape(naming) or None):
+    with pytest.raises(error, match=re.escape(naming)):
         tde.pad(rows, **options)
 
 
@@ -411,21 +411,22 @@ def test_a_null_in_a_row_that_is_a_column_is_named():
 
 @pytest.mark.unsanitized
 @pytest.mark.parametrize(
-    ("rows", "options"),
+    ("rows", "options", "error"),
     [
-        (ROWS, {"length": 2**50}),
-        (ROWS, {"length": 2**62}),
-        (ROWS, {"length": 2**70}),
-        (ROWS, {"length": 2**63 - 1, "multiple_of": 2}),
-        (pa.array(ROWS), {"multiple_of": 2**63 - 1}),
-        ([ROWS], {"dim": (0, 1), "length": 2**32}),
-        ([np.broadcast_to(1, (2**25, 1)), np.broadcast_to(1, (1, 2**25))], {"dim": (0, 1)}),
-        ([np.ones((1, 0))], {"length": 2**60, "return_mask": True}),
+        (ROWS, {"length": 2**50}, RuntimeError),
+        (ROWS, {"length": 2**62}, MemoryError),
+        (ROWS, {"length": 2**70}, MemoryError),
+        (ROWS, {"length": 2**63 - 1, "multiple_of": 2}, MemoryError),
+        (pa.array(ROWS), {"multiple_of": 2**63 - 1}, MemoryError),
+        ([ROWS], {"dim": (0, 1), "length": 2**32}, MemoryError),
+        ([np.broadcast_to(1, (2**25, 1)), np.broadcast_to(1, (1, 2**25))], {"dim": (0, 1)}, RuntimeError),
+        ([np.ones((1, 0))], {"length": 2**60, "return_mask": True}, MemoryError),
     ],
 )
-def test_a_size_that_cannot_be_allocated_is_a_quick_exception(rows, options):
+def test_a_size_that_cannot_be_allocated_is_a_quick_exception(rows, options, error):
+    """A size that the address space could hold reaches torch's allocator, whose error is RuntimeError."""
     start = time.process_time()
-    with pytest.raises((MemoryError, OverflowError, ValueError, RuntimeError)) as caught:
+    with pytest.raises(error, match="allocate") as caught:
         tde.pad(rows, **options)
     assert time.process_time() - start < 1
     assert "INTERNAL ASSERT" not in str(caught.value)
@@ -511,5 +512,5 @@ def test_the_function_can_be_sent_to_a_worker():
     "rows", [ROWS, [np.ones(2), np.ones(3)], pa.array(ROWS)], ids=["lists", "arrays", "Arrow"]
 )
 def test_a_call_that_refuses_ragged_rows_names_pad(construct, rows):
-    with pytest.raises((ValueError, TypeError), match=r"\bpad\b"):
+    with pytest.raises(ValueError, match=r"\bpad\b"):
         construct(rows)

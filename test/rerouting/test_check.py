@@ -100,7 +100,7 @@ def test_one_shot_inputs_are_read_once(counts):
     stream = pa.table({"x": [1]}).to_reader()
     assert torch.from_dlpack(producer).tolist() == torch.from_dlpack(np.ones(2).__dlpack__()).tolist()
     for data in (stream, [stream], items):
-        with pytest.raises((TypeError, RuntimeError)):
+        with pytest.raises(RuntimeError):
             torch.tensor(data)
     assert (producer.asked, next(items), stream.read_all().num_rows) == (1, 1, 1)
     assert counts() == (0, 0, 0, 5)

@@ -194,7 +194,7 @@ def test_a_scipy_matrix_becomes_a_valid_sparse_tensor(matrix, layout):
 def test_a_sparse_index_out_of_range_is_refused(kind, indices):
     matrix = kind(EYE)
     getattr(matrix, indices)[1] = 99
-    with pytest.raises((ValueError, RuntimeError), match="'k'"):
+    with pytest.raises(ValueError, match="'k'"):
         tde.as_tensors({"k": matrix})
 
 
@@ -207,7 +207,7 @@ BAD = {
     "a ragged list": ({"a": {"ids": RAGGED}}, {}, ValueError, r"\['a'\]\['ids'\].*pad.*pack"),
     "ragged arrays": ({"ids": [np.ones(1), np.ones(2)]}, {}, ValueError, "'ids'.*pad.*pack"),
     "a string among numbers": ({"k": [1, "a"]}, {}, TypeError, r"\['k'\].*\[1\]"),
-    "an integer past int64": ({"k": 2**64}, {}, (OverflowError, ValueError), "'k'"),
+    "an integer past int64": ({"k": 2**64}, {}, OverflowError, "'k'"),
     "None among numbers": ({"k": [1, None]}, {}, ValueError, "'k'"),
     "masked entries": ({"k": masked([1], [1])}, {}, ValueError, "'k'"),
     "nulls under another key": ({"j": [1], "k": [1, None]}, {"nulls": {"j": 0}}, ValueError, "'k'"),
@@ -311,7 +311,11 @@ def test_the_function_can_be_sent_to_a_worker():
 
 
 @pytest.mark.parametrize("construct", [tde.tensor, tde.as_tensor, tde.asarray])
-@pytest.mark.parametrize("data", [{"k": [1]}, [{"k": 1}], SPARSE["CSR"][0]], ids=["dict", "dicts", "sparse"])
-def test_a_constructor_that_refuses_a_tree_names_as_tensors(construct, data):
-    with pytest.raises((TypeError, ValueError, RuntimeError), match="as_tensors"):
+@pytest.mark.parametrize(
+    ("data", "error"),
+    [({"k": [1]}, RuntimeError), ([{"k": 1}], RuntimeError), (SPARSE["CSR"][0], TypeError)],
+    ids=["dict", "dicts", "sparse"],
+)
+def test_a_constructor_that_refuses_a_tree_names_as_tensors(construct, data, error):
+    with pytest.raises(error, match="as_tensors"):
         construct(data)

@@ -407,20 +407,20 @@ def test_the_table_of_a_hugging_face_dataset_is_unwrapped():
 
 @cases(
     {
-        "nulls": (pa.array([1, None]), r"as_tensors\(\) with nulls="),
-        "Arrow dates": (pa.array([DAY]), "as_tensors"),
-        "NumPy dates": (np.array([1], "M8[s]"), "as_tensors"),
-        "records": (np.zeros(1, "i1,f4"), "as_tensors"),
-        "dictionary": (encoded([0], ["a"]), "as_tensors.*categories="),
-        "pandas strings": (pd.DataFrame({"n": [1], "s": ["a"]}), "as_tensors"),
-        "ragged": (pa.array([[1], []]), r"pad\(\).*pack\(\)"),
-        "lists in a table": (pa.table({"c": [[1]]}), "as_tensors"),
-        "sparse": (scipy.sparse.eye(2), "as_tensors"),
+        "nulls": (pa.array([1, None]), ValueError, r"as_tensors\(\) with nulls="),
+        "Arrow dates": (pa.array([DAY]), TypeError, "as_tensors"),
+        "NumPy dates": (np.array([1], "M8[s]"), TypeError, "as_tensors"),
+        "records": (np.zeros(1, "i1,f4"), TypeError, "as_tensors"),
+        "dictionary": (encoded([0], ["a"]), TypeError, "as_tensors.*categories="),
+        "pandas strings": (pd.DataFrame({"n": [1], "s": ["a"]}), TypeError, "as_tensors"),
+        "ragged": (pa.array([[1], []]), ValueError, r"pad\(\).*pack\(\)"),
+        "lists in a table": (pa.table({"c": [[1]]}), TypeError, "as_tensors"),
+        "sparse": (scipy.sparse.eye(2), TypeError, "as_tensors"),
     }
 )
 def test_a_constructor_names_the_call_that_takes_what_it_refuses(case):
-    source, advice = case
-    with pytest.raises((TypeError, ValueError), match=advice):
+    source, error, advice = case
+    with pytest.raises(error, match=advice):
         tde.asarray(source)
 
 
