@@ -1,9 +1,9 @@
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Final, Literal, overload
+from typing import Annotated, Any, Final, Literal, TypedDict, overload
 
 import torch
 from torch.types import Device
-from typing_extensions import TypeVar
+from typing_extensions import TypeVar, Unpack
 
 from ._packed import Packed
 
@@ -41,68 +41,36 @@ def stack(
     pin_memory: bool = False,
     non_blocking: bool = False,
 ) -> _Out: ...
+
+# A TypedDict cannot have defaults, so each is given as an annotation.
+class _PadOptions(TypedDict, total=False):
+    dim: Annotated[int | Sequence[int], 0]
+    value: Annotated[complex, 0]
+    side: Annotated[Literal["right", "left"], "right"]
+    length: Annotated[int | Sequence[int] | None, None]
+    multiple_of: Annotated[int | Sequence[int], 1]
+    truncate: Annotated[bool, False]
+    nulls: Annotated[complex | None, None]
+    dtype: Annotated[torch.dtype | None, None]
+    permute: Annotated[Sequence[int] | None, None]
+    scale: Annotated[float | None, None]
+    mean: Annotated[object, None]
+    std: Annotated[object, None]
+    device: Annotated[Device, None]
+    pin_memory: Annotated[bool, False]
+    non_blocking: Annotated[bool, False]
+
 @overload
 def pad(
-    rows: object,
-    *,
-    dim: int | Sequence[int] = 0,
-    value: complex = 0,
-    side: Literal["right", "left"] = "right",
-    length: int | Sequence[int] | None = None,
-    multiple_of: int | Sequence[int] = 1,
-    truncate: bool = False,
-    return_mask: Literal[False] = False,
-    nulls: complex | None = None,
-    dtype: torch.dtype | None = None,
-    permute: Sequence[int] | None = None,
-    scale: float | None = None,
-    mean: object = None,
-    std: object = None,
-    device: Device = None,
-    pin_memory: bool = False,
-    non_blocking: bool = False,
+    rows: object, *, return_mask: Literal[False] = False, **options: Unpack[_PadOptions]
 ) -> torch.Tensor: ...
 @overload
 def pad(
-    rows: object,
-    *,
-    dim: int | Sequence[int] = 0,
-    value: complex = 0,
-    side: Literal["right", "left"] = "right",
-    length: int | Sequence[int] | None = None,
-    multiple_of: int | Sequence[int] = 1,
-    truncate: bool = False,
-    return_mask: Literal[True],
-    nulls: complex | None = None,
-    dtype: torch.dtype | None = None,
-    permute: Sequence[int] | None = None,
-    scale: float | None = None,
-    mean: object = None,
-    std: object = None,
-    device: Device = None,
-    pin_memory: bool = False,
-    non_blocking: bool = False,
+    rows: object, *, return_mask: Literal[True], **options: Unpack[_PadOptions]
 ) -> tuple[torch.Tensor, torch.Tensor]: ...
 @overload
 def pad(
-    rows: object,
-    *,
-    dim: int | Sequence[int] = 0,
-    value: complex = 0,
-    side: Literal["right", "left"] = "right",
-    length: int | Sequence[int] | None = None,
-    multiple_of: int | Sequence[int] = 1,
-    truncate: bool = False,
-    return_mask: bool,
-    nulls: complex | None = None,
-    dtype: torch.dtype | None = None,
-    permute: Sequence[int] | None = None,
-    scale: float | None = None,
-    mean: object = None,
-    std: object = None,
-    device: Device = None,
-    pin_memory: bool = False,
-    non_blocking: bool = False,
+    rows: object, *, return_mask: bool, **options: Unpack[_PadOptions]
 ) -> torch.Tensor | tuple[torch.Tensor, torch.Tensor]: ...
 def pack(
     rows: object,

@@ -1,6 +1,7 @@
 """The manual, the examples, help() and the stubs tell the truth about the module."""
 
 import ast
+import copy
 import inspect
 import re
 from pathlib import Path
@@ -81,8 +82,19 @@ def test_help_explains_class(name):
     assert not docstring.startswith(f"{name}(")  # What a named tuple has by default.
 
 
+TYPED_DICTS = {
+    node.name: node
+    for node in STUBS.body
+    if isinstance(node, ast.ClassDef) and "TypedDict" in map(ast.unparse, node.bases)
+}
+
+
 def definitions(body):
-    return [node for node in body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
+    return [
+        node
+        for node in body
+        if isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name not in TYPED_DICTS
+    ]
 
 
 def callable_stubs():
@@ -96,11 +108,18 @@ def callable_stubs():
 
 
 def parameters_of(arguments):
-    """The names, kinds and defaults, as text."""
+    """The positional parameters as text, and the default of each keyword, with a TypedDict's spelled out."""
+    arguments = copy.deepcopy(arguments)
+    keywords = dict(zip((each.arg for each in arguments.kwonlyargs), arguments.kw_defaults, strict=True))
+    if arguments.kwarg and arguments.kwarg.annotation:
+        fields = TYPED_DICTS[arguments.kwarg.annotation.slice.id].body
+        keywords |= {field.target.id: field.annotation.slice.elts[1] for field in fields}
+        arguments.kwarg = None
+    arguments.kwonlyargs, arguments.kw_defaults = [], []
     for node in ast.walk(arguments):
         if isinstance(node, ast.arg):
             node.annotation = None
-    return ast.unparse(arguments)
+    return ast.unparse(arguments), {name: value and ast.unparse(value) for name, value in keywords.items()}
 
 
 def test_stubs_declare_the_names_of_the_module():
@@ -110,8 +129,8 @@ def test_stubs_declare_the_names_of_the_module():
 
 @pytest.mark.parametrize(("stub", "function"), list(callable_stubs()))
 def test_stub_has_the_parameters_of_the_function(stub, function):
-    actual = ast.parse(f"def f{inspect.signature(function)}: ...").body[0]
-    for at, default in enumerate(stub.args.kw_defaults):
-        if default is None and stub.decorator_list:  # An overload may require what is optional.
-            stub.args.kw_defaults[at] = actual.args.kw_defaults[at]
-    assert parameters_of(stub.args) == parameters_of(actual.args)
+    actual = parameters_of(ast.parse(f"def f{inspect.signature(function)}: ...").body[0].args)
+    positional, keywords = parameters_of(stub.args)
+    if stub.decorator_list:  # An overload may require what is optional.
+        keywords = {name: default or actual[1][name] for name, default in keywords.items()}
+    assert (positional, keywords) == actual
