@@ -16,9 +16,9 @@ _DYNAMO = "torch._dynamo"
 
 
 def _teach_dynamo() -> None:
-    from ._dynamo import substitutes
+    from ._dynamo import registration
 
-    substitutes.register()
+    registration.register()
 
 
 class _AfterDynamoLoads:

@@ -25,7 +25,7 @@ def test_stack_stays_in_a_compiled_graph_or_runs_eagerly():
         lenient(samples, [1.0, 2.0])
     narrow = torch.compile(lambda x: tde.stack([x], dtype=torch.uint8), backend="eager", fullgraph=True)
     assert narrow(torch.tensor([255])).tolist() == [[255]]
-    with pytest.raises(RuntimeError, match="overflow"):
+    with pytest.raises(OverflowError, match="overflow"):
         narrow(torch.tensor([-1]))
 
 

@@ -26,7 +26,7 @@ def test_compiled_call_takes_and_refuses_what_the_eager_one_does(source, dtype, 
             return function(torch.tensor([value, value], dtype=source)).tolist()
         except (RuntimeError, ValueError) as error:
             assert "overflow" in str(error)
-            return None
+            return type(error)
 
     torch.compiler.reset()
     compiled = torch.compile(convert, backend="eager", fullgraph=True)

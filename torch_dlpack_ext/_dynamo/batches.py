@@ -1,87 +1,143 @@
-"""What dynamo traces in place of `pad`, `pack` and `as_tensors`.
+"""What dynamo traces in place of `stack`, `pad`, `pack` and `as_tensors`.
 
-Tensors, ndarrays and numbers stay in the graph. Any other source, and any mistake, breaks it. dynamo then
-calls the native function, which converts the source or explains the mistake.
+Each pops the options that it can trace from those of the native signature. Any other must have its default,
+or the graph breaks. Extents are compared here, as they may be symbolic; `rules` has the rest.
 """
 
-import math
+import inspect
 from typing import Any
 
 import torch
-import torch._dynamo
 
+from .. import _C
+from .._aten import transform
 from .._packed import Packed
-from .values import NUMBERS, NUMPY_VALUES, converted, is_valid, samples, varying_axes
+from . import rules
+from .rules import Index
+from .values import ARRAYS, NUMBERS, as_one, constant, dtype_of, is_symbolic, joined, leaves, require
+
+_DEFAULTS = {
+    call: {
+        name: each.default for name, each in list(inspect.signature(getattr(_C, call)).parameters.items())[1:]
+    }
+    for call in ("stack", "pad", "pack", "as_tensors")
+}
+_TERMS = ("scale", "mean", "std")
 
 
-def _require(condition: Any) -> None:
-    if not condition:
-        torch._dynamo.graph_break()
+def _placement(call: str, options: dict[str, Any]) -> dict[str, Any]:
+    """The keywords for `Tensor.to`, from the options that are left once all others have been popped."""
+    placement = {name: options.pop(name) for name in ("device", "non_blocking")}
+    for name, value in options.items():
+        require(name in _DEFAULTS[call])
+        require(not value if _DEFAULTS[call][name] is False else value is _DEFAULTS[call][name])
+    return placement
 
 
-def _holds(dtype: torch.dtype, value: Any) -> bool:
-    """Whether `value` can pad or fill a tensor of `dtype`."""
-    if not isinstance(value, (int, float)):
-        return False
-    if dtype.is_floating_point or dtype.is_complex:
-        return abs(value) <= torch.finfo(dtype).max or not math.isfinite(value)
-    if dtype == torch.bool:
-        return value in (0, 1)
-    return torch.iinfo(dtype).min <= value <= torch.iinfo(dtype).max and value == int(value)
+def _placed(tensor: torch.Tensor, placement: dict[str, Any]) -> torch.Tensor:
+    return tensor if placement["device"] is None else tensor.to(**placement)
 
 
-def _is_empty(row: Any) -> bool:
-    """Whether a row has no say in the dtype or in the other axes."""
-    if isinstance(row, (torch.Tensor, *NUMPY_VALUES)):
-        return torch.as_tensor(row).shape == (0,)
-    return isinstance(row, (list, tuple)) and not row
+def _term_shapes(terms: dict[str, Any], sample: Any) -> dict[str, Any]:
+    """The shapes of the terms that are given, as `rules.accepts` takes them. `std` is checked for zeros."""
+    shapes = {}
+    for name, term in terms.items():
+        if term is not None:
+            dtype = dtype_of("stack", term)
+            shape = as_one(term, dtype, False, {}).shape
+            require(not dtype.is_complex)
+            require(
+                all(own == 1 or own == full for own, full in zip(shape[::-1], sample[::-1], strict=False))
+            )
+            shapes[name] = [1 if extent == 1 else 2 for extent in shape]
+    for leaf in leaves(terms["std"]).values() if "std" in shapes else []:
+        if not isinstance(leaf, ARRAYS):
+            require(0 not in leaf if isinstance(leaf, range) else leaf != 0)
+        elif (std := torch.as_tensor(leaf)).is_cpu:
+            rules.check("std", "std", {(): std}, std.dtype)
+        else:  # The host is not to wait for a device.
+            torch._assert_async((std != 0).all(), "expected std to have no zero")
+    return shapes
 
 
-def _tensor_of(data: Any, dtype: Any = None, normalises: bool = False) -> torch.Tensor:
-    tensor: torch.Tensor = samples(data, dtype, normalises)
-    _require(tensor is not None)
-    return tensor
+def _batch_dtype(data: Any, dtype: Any, normalises: bool) -> torch.dtype:
+    return dtype_of("stack", data, dtype=constant(dtype), scale=1 if normalises else None)
 
 
-def _own_dtype(data: Any) -> torch.dtype:
-    if not isinstance(data, (list, tuple)):
-        return _tensor_of(data).dtype
-    dtype = torch.bool
-    for item in data:
-        dtype = torch.promote_types(dtype, _own_dtype(item))
-    return dtype
+def stack(arrays: Any, **given: Any) -> torch.Tensor:
+    options = {**_DEFAULTS["stack"], **given}
+    permute, terms = constant(options.pop("permute")), {name: options.pop(name) for name in _TERMS}
+    normalises = any(term is not None for term in terms.values())
+    dtype = _batch_dtype(arrays, options.pop("dtype"), normalises)
+    unchecked: dict[Index, Any] = {}
+    if isinstance(arrays, (list, tuple)):
+        samples = [as_one(sample, dtype, normalises, unchecked, (at,)) for at, sample in enumerate(arrays)]
+        require(samples)
+        if any(sample.dtype != samples[0].dtype for sample in samples) and not dtype.is_complex:
+            # Each is normalised in the width that its own dtype needs.
+            require(rules.accepts("stack", samples[0].ndim, _term_shapes(terms, samples[0].shape)))
+            require(all(sample.shape == samples[0].shape for sample in samples))
+            samples, terms = [transform(each, dtype, None, **terms) for each in samples], dict.fromkeys(terms)
+        batch = joined(samples)
+    else:
+        require(isinstance(arrays, ARRAYS) or (isinstance(arrays, range) and len(arrays) > 0))
+        batch = as_one(arrays, dtype, normalises, unchecked)
+    require(batch.ndim > 0)
+    require(rules.accepts("stack", batch.ndim - 1, _term_shapes(terms, batch.shape[1:]), permute=permute))
+    rules.check("stack", "arrays", unchecked, dtype)
+    return _placed(transform(batch, dtype, permute, **terms).clone(), _placement("stack", options))
 
 
-def _read(
-    rows: Any, dtype: Any, scale: Any = None, mean: Any = None, std: Any = None
-) -> tuple[list[Any], Any]:
-    """The rows that are not empty, as tensors of one rank and device, and the dtype to convert them with."""
-    _require(isinstance(rows, (list, tuple)))
-    rows = [row for row in rows if not _is_empty(row)]
-    _require(rows)
-    normalises = scale is not None or mean is not None or std is not None
-    if dtype is None and not normalises:
-        # Each number is rounded once, to the final dtype, so that is found first.
-        filled = [row for row in rows if isinstance(row, (list, tuple)) or _tensor_of(row).numel() > 0]
-        dtype = _own_dtype(filled or rows[0])
-    tensors = [_tensor_of(row, dtype, normalises) for row in rows]
-    first = tensors[0]
-    for row in tensors:
-        _require(row.ndim == first.ndim > 0 and row.device == first.device)
-        _require(is_valid(row[None], dtype, None, scale, mean, std))
-        _require(not normalises or row.dtype == first.dtype)
-    return tensors, dtype
+def _read(rows: Any, dtype: Any, normalises: bool) -> tuple[dict[int, Any], torch.dtype, dict[Index, Any]]:
+    """The rows by their index, as tensors of one rank and device; the result's dtype; and what to check.
+
+    What is empty has no say in the dtype. A row of shape (0,) has none in the other axes, and is left out.
+    """
+    require(isinstance(rows, (list, tuple)))
+    kept, filled = {}, []
+    for at, row in enumerate(rows):
+        for index, leaf in leaves(row).items():
+            shape = (
+                torch.as_tensor(leaf).shape
+                if isinstance(leaf, ARRAYS)
+                else ()
+                if isinstance(leaf, NUMBERS)
+                else (len(leaf),)
+            )
+            if all(extent > 0 for extent in shape):
+                filled.append(leaf)
+            if index or shape != (0,) or isinstance(row, range):
+                kept[at] = row
+    require(kept)
+    dtype = _batch_dtype(filled or next(iter(kept.values())), dtype, normalises)
+    unchecked: dict[Index, Any] = {}
+    tensors = {at: as_one(row, dtype, normalises, unchecked, (at,)) for at, row in kept.items()}
+    first = next(iter(tensors.values()))
+    require(all(row.ndim == first.ndim > 0 and row.device == first.device for row in tensors.values()))
+    return tensors, dtype, unchecked
 
 
-def _with_empty_rows(rows: Any, tensors: list[Any], empty: torch.Tensor) -> list[Any]:
-    remaining = iter(tensors)
-    return [empty if _is_empty(row) else next(remaining) for row in rows]
+def _signs(option: Any) -> Any:
+    """A stand-in for sizes, on which the graph need not be specialised."""
+    if isinstance(option, (list, tuple)):
+        return [_signs(item) for item in option]
+    if type(option) is int:
+        return 1 if option > 0 else 0 if option == 0 else -1
+    return constant(option)
 
 
-def _per_axis(setting: Any, count: int, least: int) -> list[int]:
-    values = list(setting) if isinstance(setting, (list, tuple)) else [setting] * count
-    _require(len(values) == count and all(isinstance(value, int) and value >= least for value in values))
-    return values
+def _per_axis(option: Any, count: int) -> list[Any]:
+    return list(option) if isinstance(option, (list, tuple)) else [option] * count
+
+
+def _fill(value: Any, dtype: torch.dtype) -> Any:
+    if is_symbolic(value):
+        held = torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None, device="cpu")
+        rules.check("value", "value", {(): held}, dtype)
+        return value
+    value = rules.stored_fill(constant(value), dtype)
+    require(value is not None)
+    return value
 
 
 def _padded(row: torch.Tensor, shape: list[int], value: Any, side: str) -> torch.Tensor:
@@ -91,113 +147,87 @@ def _padded(row: torch.Tensor, shape: list[int], value: Any, side: str) -> torch
     return torch.constant_pad_nd(row, widths, value)
 
 
-def _placed(tensor: torch.Tensor, device: Any, non_blocking: bool) -> torch.Tensor:
-    return tensor if device is None else tensor.to(device, non_blocking=non_blocking)
+def pad(rows: Any, **given: Any) -> Any:
+    options = {**_DEFAULTS["pad"], **given}
+    dim, side, permute = [constant(options.pop(name)) for name in ("dim", "side", "permute")]
+    length, multiple_of, truncate = [options.pop(name) for name in ("length", "multiple_of", "truncate")]
+    terms = {name: options.pop(name) for name in _TERMS}
+    normalises = any(term is not None for term in terms.values())
+    tensors, dtype, unchecked = _read(rows, options.pop("dtype"), normalises)
+    first = next(iter(tensors.values()))
+    require(all(row.dtype == first.dtype for row in tensors.values()) or not dtype.is_complex)
+    stand_ins = {"length": _signs(length), "multiple_of": _signs(multiple_of), "truncate": True}
+    stand_ins |= {"dim": dim, "side": side, "permute": permute, "nulls": _signs(options.pop("nulls"))}
+    require(rules.accepts("pad", first.ndim, _term_shapes(terms, first.shape), **stand_ins))
 
-
-def pad(
-    rows: Any,
-    *,
-    dim: Any = 0,
-    value: Any = 0,
-    side: str = "right",
-    length: Any = None,
-    multiple_of: Any = 1,
-    truncate: bool = False,
-    return_mask: bool = False,
-    nulls: Any = None,
-    dtype: Any = None,
-    permute: Any = None,
-    scale: Any = None,
-    mean: Any = None,
-    std: Any = None,
-    device: Any = None,
-    pin_memory: bool = False,
-    non_blocking: bool = False,
-) -> Any:
-    tensors, dtype = _read(rows, dtype, scale, mean, std)
-    first, ndim = tensors[0], tensors[0].ndim
-    _require(not pin_memory and side in ("left", "right"))
-    _require(is_valid(first[None], None, permute, None, None, None))
-
-    dims = _per_axis(dim, len(dim) if isinstance(dim, (list, tuple)) else 1, -ndim)
-    axes = [axis + ndim if axis < 0 else axis for axis in dims]
-    _require(axes and max(axes) < ndim and len(set(axes)) == len(axes))
-    for term in (mean, std):
-        _require(all(axis + ndim not in axes for axis in varying_axes(term, first.shape) or []))
-
+    axes = [axis % first.ndim for axis in _per_axis(dim, 1)]
     kept, shape, empty = list(first.shape), list(first.shape), list(first.shape)
-    lengths = None if length is None else _per_axis(length, len(axes), 0)
-    for index, multiple in enumerate(_per_axis(multiple_of, len(axes), 1)):
-        axis = axes[index]
-        longest = max([row.shape[axis] for row in tensors])
-        kept[axis] = longest if lengths is None else lengths[index]
-        _require(truncate or longest <= kept[axis])
+    for axis, limit, multiple in zip(
+        axes, _per_axis(length, len(axes)), _per_axis(multiple_of, len(axes)), strict=True
+    ):
+        longest = max([row.shape[axis] for row in tensors.values()])
+        kept[axis] = longest if limit is None else limit
+        require(truncate or longest <= kept[axis])
         shape[axis], empty[axis] = (kept[axis] + multiple - 1) // multiple * multiple, 0
-    _require(
-        all(row.shape[axis] == shape[axis] for row in tensors for axis in range(ndim) if axis not in axes)
-    )
+    others = [axis for axis in range(first.ndim) if axis not in axes]
+    require(all(row.shape[axis] == shape[axis] for row in tensors.values() for axis in others))
 
     window = tuple(slice(size) for size in kept)
-    tensors = [converted(row[window][None], dtype, None, scale, mean, std)[0] for row in tensors]
-    _require(_holds(tensors[0].dtype, value) and (nulls is None or _holds(tensors[0].dtype, nulls)))
-    tensors = _with_empty_rows(rows, tensors, tensors[0].new_empty(empty))
-    batch = torch.stack([_padded(row, shape, value, side) for row in tensors])
-    batch = _placed(converted(batch, None, permute), device, non_blocking)
+    unchecked = {  # What is cut off need not fit.
+        index: leaf[window[len(index) - 1 :]]
+        for index, leaf in unchecked.items()
+        if all(at < size for at, size in zip(index[1:], kept, strict=False))
+    }
+    rules.check("stack", "rows", unchecked, dtype)
+    value, nothing = _fill(options.pop("value"), dtype), first.new_empty(empty, dtype=dtype)
+    cut = [
+        transform(tensors[at][window], dtype, None, **terms) if at in tensors else nothing
+        for at in range(len(rows))
+    ]
+    batch = transform(
+        joined([_padded(row, shape, value, side) for row in cut]), dtype, permute, None, None, None
+    )
+    return_mask, placement = options.pop("return_mask"), _placement("pad", options)
     if not return_mask:
-        return batch
-    axes = [axis % ndim for axis in permute or range(ndim) if axis % ndim in axes]
-    real = [first.new_ones([row.shape[axis] for axis in axes], dtype=torch.bool) for row in tensors]
+        return _placed(batch, placement)
+    axes = [axis % first.ndim for axis in permute or range(first.ndim) if axis % first.ndim in axes]
+    real = [first.new_ones([row.shape[axis] for axis in axes], dtype=torch.bool) for row in cut]
     mask = torch.stack([_padded(row, [shape[axis] for axis in axes], False, side) for row in real])
-    return batch, _placed(mask, device, non_blocking)
+    return _placed(batch, placement), _placed(mask, placement)
 
 
-def pack(
-    rows: Any,
-    *,
-    dtype: Any = None,
-    nulls: Any = None,
-    device: Any = None,
-    pin_memory: bool = False,
-    non_blocking: bool = False,
-) -> Packed:
-    tensors, dtype = _read(rows, dtype)
-    first = tensors[0]
-    _require(not pin_memory and (nulls is None or _holds(dtype, nulls)))
-    _require(all(row.shape[1:] == first.shape[1:] for row in tensors))
+def pack(rows: Any, **given: Any) -> Packed:
+    options = {**_DEFAULTS["pack"], **given}
+    tensors, dtype, unchecked = _read(rows, options.pop("dtype"), False)
+    first = next(iter(tensors.values()))
+    require(rules.accepts("pack", first.ndim, {}, nulls=_signs(options.pop("nulls"))))
+    require(all(row.shape[1:] == first.shape[1:] for row in tensors.values()))
+    rules.check("stack", "rows", unchecked, dtype)
     offsets = [0]
-    for row in _with_empty_rows(rows, tensors, first[:0]):
-        offsets.append(offsets[-1] + row.shape[0])
-    values = _placed(torch.cat([converted(row, dtype) for row in tensors]), device, non_blocking)
+    for at in range(len(rows)):
+        offsets.append(offsets[-1] + (tensors[at].shape[0] if at in tensors else 0))
+    values = _placed(torch.cat(list(tensors.values())), _placement("pack", options))
     return Packed(values, torch.tensor(offsets, device=values.device))
 
 
-def _tree(data: Any, float_dtype: Any, device: Any, non_blocking: bool) -> Any:
+def _tree(data: Any, float_dtype: Any, placement: dict[str, Any], path: Index = ()) -> Any:
     if type(data) is dict:
-        return {key: _tree(item, float_dtype, device, non_blocking) for key, item in data.items()}
+        return {key: _tree(item, float_dtype, placement, (*path, key)) for key, item in data.items()}
     if type(data) is tuple:
-        return tuple(_tree(item, float_dtype, device, non_blocking) for item in data)
+        return tuple(_tree(item, float_dtype, placement, (*path, at)) for at, item in enumerate(data))
     if data is None or isinstance(data, str):
         return data
-    is_list = type(data) is list and data and not any(isinstance(item, tuple) for item in data)
-    _require(is_list or isinstance(data, (torch.Tensor, *NUMPY_VALUES, *NUMBERS)))
-    dtype = _own_dtype(data)
-    if float_dtype is not None and dtype.is_floating_point:
-        dtype = float_dtype
-    return _placed(_tensor_of(data, dtype).to(dtype), device, non_blocking)
+    is_list = type(data) is list and not any(isinstance(item, tuple) for item in data)
+    require(is_list or isinstance(data, (*ARRAYS, *NUMBERS)))
+    dtype = dtype_of("as_tensors", data, float_dtype=float_dtype)
+    unchecked: dict[Index, Any] = {}
+    tensor = as_one(data, dtype, False, unchecked, path)
+    rules.check("stack", "data", unchecked, dtype)
+    return _placed(tensor, placement)
 
 
-def as_tensors(
-    data: Any,
-    fields: Any = None,
-    *,
-    float_dtype: Any = None,
-    nulls: Any = None,
-    categories: Any = None,
-    device: Any = None,
-    pin_memory: bool = False,
-    non_blocking: bool = False,
-) -> Any:
-    _require(fields is None and nulls is None and categories is None and not pin_memory)
-    _require(float_dtype is None or float_dtype.is_floating_point)
-    return _tree(data, float_dtype, device, non_blocking)
+def as_tensors(data: Any, fields: Any = None, **given: Any) -> Any:
+    options = {**_DEFAULTS["as_tensors"], **given, "fields": fields}
+    float_dtype = constant(options.pop("float_dtype"))
+    dtype_of("as_tensors", 0.0, float_dtype=float_dtype)  # It is checked even if no leaf needs it.
+    return _tree(data, float_dtype, _placement("as_tensors", options))
