@@ -13,11 +13,6 @@ bool suits_float(double value) {
   return value == 0 || (std::abs(value) < kLargest && std::abs(value) > 1 / kLargest);
 }
 
-/// Whether float holds every value of a real `type`.
-bool fits_in_float(ScalarType type) {
-  return type == ScalarType::Float || size_of(type) <= 2;
-}
-
 }  // namespace
 
 Coefficients::Coefficients(double scale, c10::ArrayRef<double> mean,

@@ -41,6 +41,11 @@ class Coefficients {
 
 namespace copy {
 
+/// Whether float holds every value of a real `type`.
+inline bool fits_in_float(ScalarType type) {
+  return type == ScalarType::Float || size_of(type) <= 2;
+}
+
 class Normalisation {
  public:
   /// `coefficients` must outlive it. If `varies`, k goes up by one with each value of a run, and

@@ -56,3 +56,10 @@ def test_an_extreme_term_in_a_trace_has_finite_gradients():
     row, std = followed([1.0]), followed(1e-50, torch.float64)
     traced = make_fx(lambda row, std: tde.stack([row], scale=1e-20, std=std))(row, std)
     assert torch.autograd.grad(traced(row, std), row)[0].item() == pytest.approx(1e30)
+
+
+@pytest.mark.parametrize("call", [tde.stack, tde.pad])
+def test_a_gradient_changes_no_bit_of_narrow_rows_that_differ_in_dtype(call):
+    terms = {"scale": 1 / 255, "mean": 0.485, "std": 0.229}
+    whole, real = torch.arange(256).byte(), torch.arange(256.0)
+    assert_same_bits(call([whole, real.clone().requires_grad_()], **terms), call([whole, real], **terms))

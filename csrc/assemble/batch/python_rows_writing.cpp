@@ -88,10 +88,7 @@ ScalarType PythonRows::stage() {
   const ScalarType result = dtype.type();
   dtype = DtypeInference(std::nullopt);
   infer_all();
-  if (!dtype.is_uniform()) {
-    dtype = DtypeInference(c10::isComplexType(dtype.type()) ? ScalarType::ComplexDouble
-                                                            : ScalarType::Double);
-  }
+  dtype = DtypeInference(dtype.exact_type());
   return result;
 }
 

@@ -1,5 +1,6 @@
 #include "assemble/nested/dtype_inference.h"
 
+#include "copy/normalisation.h"
 #include "core/model/element_types.h"
 
 namespace tde {
@@ -13,10 +14,19 @@ bool DtypeInference::widen(ScalarType type) {
   }
   is_mixed_ |= has_met_;
   const ScalarType wider = std::exchange(has_met_, true) ? promote(type_, type) : type;
+  fits_float_ &= copy::fits_in_float(type) && copy::fits_in_float(wider);
   if (wider != type_ && !open_) {
     fail(PyExc_RuntimeError, "the data changed while it was being converted");
   }
   return std::exchange(type_, wider) != wider;
+}
+
+ScalarType DtypeInference::exact_type() const {
+  if (harmless_ == kind_bit(Kind::Bool) &&
+      (!is_mixed_ || fits_float_)) {  // It has met only arrays.
+    return is_mixed_ ? ScalarType::Float : type_;
+  }
+  return c10::isComplexType(type_) ? ScalarType::ComplexDouble : ScalarType::Double;
 }
 
 bool DtypeInference::note_empty(Rules rules) {

@@ -28,8 +28,9 @@ class DtypeInference {
   /// The kinds of Python number that are known not to widen type().
   [[nodiscard]] KindSet harmless_kinds() const { return harmless_; }
 
-  /// Whether everything met so far was an array of type(), which therefore holds it all exactly.
-  [[nodiscard]] bool is_uniform() const { return !is_mixed_ && harmless_ == kind_bit(Kind::Bool); }
+  /// A dtype that holds everything met so far exactly, and that is normalised in the same width
+  /// wherever one dtype can be.
+  [[nodiscard]] ScalarType exact_type() const;
 
   /// Takes in an item's dtype, and returns whether that widened type().
   bool note(ScalarType type) { return !given_ && (type != type_ || !has_met_) && widen(type); }
@@ -53,6 +54,7 @@ class DtypeInference {
   bool open_;
   bool has_met_ = false;
   bool is_mixed_ = false;
+  bool fits_float_ = true;
   bool wants_floats_ = false;
   std::optional<ScalarType> float_type_;
 };
