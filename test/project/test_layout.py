@@ -29,7 +29,7 @@ def test_a_folder_includes_only_from_those_below_it():
 
 
 def test_one_header_names_every_call_into_the_package():
-    assert [path for path, text in SOURCES.items() if '"torch_dlpack_ext.' in text] == ["runtime/upcalls.h"]
+    assert [path for path, text in SOURCES.items() if '"torch_dlpack_ext._' in text] == ["runtime/upcalls.h"]
     calls = re.findall(r'\(\s*"([\w.]+)",\s*"(\w+)"\)', SOURCES["runtime/upcalls.h"])
     assert len(calls) == SOURCES["runtime/upcalls.h"].count("constinit")
     assert [call for call in calls if not hasattr(importlib.import_module(call[0]), call[1])] == []

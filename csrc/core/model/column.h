@@ -116,7 +116,9 @@ struct Column {
     return picks_rows() ? children.front().picked() : *this;
   }
   /// Whether its numbers are dates, times or durations.
-  [[nodiscard]] bool holds_times() const { return format.starts_with('t'); }
+  [[nodiscard]] bool holds_times() const {
+    return form == Form::Numbers && format.starts_with('t');
+  }
   /// The column under all levels of lists and indirection.
   [[nodiscard]] const Column& leaf() const {
     return is_list() || is_indirect() ? children.front().leaf() : *this;
