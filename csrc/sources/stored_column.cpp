@@ -96,21 +96,26 @@ StoredColumn column_of_stored(py::handle stored) {
 OwnedColumn table_of_blocks(py::handle blocks) {
   const py::tuple arrays(blocks.attr("arrays"));
   const auto rows = blocks.attr("length").cast<int64_t>();
-  const py::object block_array = blocks.attr("block_of");
-  const py::object row_array = blocks.attr("row_of");
-  const Column block_of = column_over_ndarray(block_array);
-  const Column row_of = column_over_ndarray(row_array);
-  const auto at = [](const Column& numbers, int64_t i) {
-    return numbers.integer(numbers.chunks[0], i);
+  const ArrayView block_of = view_part(py::object(blocks.attr("block_of")), 1);
+  const ArrayView row_of = view_part(py::object(blocks.attr("row_of")), 1);
+  TORCH_CHECK(block_of.element == Element{c10::kLong} && row_of.element == block_of.element &&
+                  row_of.shape == block_of.shape,
+              "expected two int64 for the place of each column");
+  const auto reader = [](const Block& numbers) {
+    return [data = numbers.data, step = numbers.strides[0]](int64_t i) {
+      return load<int64_t>(data + i * step);
+    };
   };
+  const auto block_at = reader(block_of);
+  const auto row_at = reader(row_of);
   Column table;
   table.form = Column::Form::Struct;
   table.chunks.push_back({.length = rows});
-  const int64_t columns = std::min(block_of.rows(), row_of.rows());
+  const int64_t columns = block_of.shape[0];
   for (int64_t start = 0, end = 0; start < columns; start = end) {
-    const int64_t block = at(block_of, start);
-    const int64_t first = at(row_of, start);
-    while (end < columns && at(block_of, end) == block && at(row_of, end) - first == end - start) {
+    const int64_t block = block_at(start);
+    const int64_t first = row_at(start);
+    while (end < columns && block_at(end) == block && row_at(end) - first == end - start) {
       ++end;
     }
     const ArrayView values = view_part(py::object(arrays[block]), 2);

@@ -32,6 +32,12 @@ class BatchShape {
     }
     return note_new(axis, length, locate);
   }
+  /// Whether note() takes every length in a range.
+  [[nodiscard]] bool takes(int64_t axis, int64_t shortest, int64_t longest) const {
+    const Axis& each = axes_[axis];
+    return each.is_ragged ? each.limit < 0 || each.truncates || longest <= each.limit
+                          : shortest == longest && (each.longest < 0 || each.longest == longest);
+  }
   [[nodiscard]] int64_t kept(int64_t axis, int64_t length) const {
     return std::min(length, axes_[axis].longest);
   }

@@ -123,6 +123,13 @@ void ColumnRows::measure_rows(Cursor rows, int64_t level, int64_t first_index) {
   require_stack();
   const bool looks_inside = check_ || level + 1 < last_level();
   const int64_t axis = axes_[level + 1];
+  if (!looks_inside && rows.count > 0 && rows.are_plain_lists()) {
+    if (const auto [shortest, longest] = rows.length_range();
+        batch_->takes(axis, shortest, longest)) {
+      batch_->note(axis, longest, locate);
+      return;
+    }
+  }
   index_.push_back(0);
   rows.for_each_list([&](int64_t i, Cursor items) {
     batch_->tick();

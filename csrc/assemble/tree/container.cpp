@@ -70,9 +70,10 @@ py::object column_of_samples(const py::tuple& samples, py::handle key,
                              c10::function_ref<std::string(int64_t)> where, bool as_tuple) {
   const int64_t position =
       PyLong_CheckExact(key.ptr()) ? PyNumber_AsSsize_t(key.ptr(), nullptr) : -1;
-  py::object column = steal_or_throw((as_tuple ? PyTuple_New : PyList_New)(std::ssize(samples)));
+  const int64_t count = PyTuple_GET_SIZE(samples.ptr());
+  py::object column = steal_or_throw((as_tuple ? PyTuple_New : PyList_New)(count));
   PyObject** const slots = PySequence_Fast_ITEMS(column.ptr());
-  for (int64_t i = 0; i < std::ssize(samples); ++i) {
+  for (int64_t i = 0; i < count; ++i) {
     const py::handle sample = PyTuple_GET_ITEM(samples.ptr(), i);
     if (PyTuple_CheckExact(sample.ptr()) && position >= 0 &&
         position < PyTuple_GET_SIZE(sample.ptr())) {

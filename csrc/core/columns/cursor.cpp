@@ -61,6 +61,14 @@ Cursor Cursor::items() const {
   return in_child(start - column->integer(stored(), 0), column->integer(stored(), end()) - start);
 }
 
+std::pair<int64_t, int64_t> Cursor::length_range() const {
+  std::pair<int64_t, int64_t> range{kMaxBytes, 0};
+  for_each_list([&](int64_t, Cursor items) {
+    range = {std::min(range.first, items.count), std::max(range.second, items.count)};
+  });
+  return range;
+}
+
 Block Cursor::numbers() const {
   Block block{const_cast<std::byte*>(stored().data), {count}, {column->stride}, column->element};
   if (block.element.encoding == Encoding::Bits) {
@@ -88,10 +96,11 @@ std::string_view Cursor::bytes(int64_t row) const {
 }
 
 int64_t Cursor::run_of(int64_t row) const {
+  const Column& ends = column->children[1];
   int64_t run = 0;
-  for (int64_t after = column->children[1].chunks[chunk].length; run < after;) {
+  for (int64_t after = ends.chunks[chunk].length; run < after;) {
     const int64_t middle = run + (after - run) / 2;
-    if (end_of_run(middle) <= row) {
+    if (ends.integer(ends.chunks[chunk], middle) <= stored().first + row) {
       run = middle + 1;
     } else {
       after = middle;

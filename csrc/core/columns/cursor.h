@@ -43,6 +43,9 @@ struct Cursor {
   /// All the items of a List's or a FixedList's rows.
   [[nodiscard]] Cursor items() const;
 
+  /// The lengths of the shortest and the longest of a List's rows, of which there are some.
+  [[nodiscard]] std::pair<int64_t, int64_t> length_range() const;
+
   /// The numbers of a leaf, whether or not they are null.
   [[nodiscard]] Block numbers() const;
   /// The bytes of a string, or those that store a number. The row is not null.
@@ -79,9 +82,15 @@ struct Cursor {
     if (column->is_list()) {
       visit(items(), 1);
     } else if (column->form == Column::Form::Runs) {
-      for (int64_t row = first, run = run_of(row); row < rows.end(); row = end_of_run(run++)) {
-        visit(rows.in_child(run, 1), std::min(rows.end(), end_of_run(run)) - row);
-      }
+      const Column& ends = column->children[1];
+      visit_word(ends.stride, [&, data = ends.chunks[chunk].data]<class End>(End) {
+        for (int64_t row = rows.first, run = run_of(row); row < rows.end(); ++run) {
+          const int64_t start = row;
+          row = std::min(rows.end(),
+                         static_cast<int64_t>(load<End>(data + run * sizeof(End))) - own.first);
+          visit(rows.in_child(run, 1), row - start);
+        }
+      });
     } else if (column->form == Column::Form::Dictionary) {
       visit_word(column->stride, [&]<class Code>(Code) {
         for (int64_t row = rows.first; row < rows.end(); ++row) {
@@ -99,11 +108,6 @@ struct Cursor {
 
  private:
   [[nodiscard]] int64_t run_of(int64_t row) const;
-  /// The row after the last one of a run.
-  [[nodiscard]] int64_t end_of_run(int64_t run) const {
-    const Column& ends = column->children[1];
-    return ends.integer(ends.chunks[chunk], run) - stored().first;
-  }
 };
 
 /// Whether any level of a chunk stores a null, be it in a part that no row picks.

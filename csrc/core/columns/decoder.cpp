@@ -98,29 +98,32 @@ void Decoder::write_picked(Cursor values, std::byte* out, int64_t step, Affine a
     return fill_nulls(validity.data(), 0, values.count, out, step, affine);
   }
   validity.fill(std::byte{0xFF});
+  bool has_nulls = false;
   const bool has_bits = leaf_.element.encoding == Encoding::Bits;
   const int64_t size = size_of(leaf_.element.type);
   const bool is_direct = conversion_.is_identity() && step == size && !affine;
   std::array<ElementBytes, kValuesPerBlock> buffer;
   std::byte* const gathered = is_direct ? out : buffer.front().data();
-  const auto gather = [&]<class Word>(Word) {
+  const auto gather = [&]<class Word>(Word) __attribute__((flatten)) {
     const Chunk leaf = leaf_.chunks[values.chunk];
     std::byte* next = gathered;
     const auto put = [&next](Word word, int64_t times) {
-      for (; times > 0; --times, next += sizeof(Word)) {
-        store(next, word);
+      std::byte* const start = std::exchange(next, next + times * sizeof(Word));
+      for (int64_t i = 0; i < times; ++i) {
+        store(start + i * sizeof(Word), word);
       }
     };
     if (is_contiguous_ && leaf.validity == nullptr && values.stored().validity == nullptr &&
         &values.column->children.front() == &leaf_) {
-      return values.for_each_stretch([&](Cursor picked, int64_t times) {
-        put(load<Word>(leaf.data + picked.first * sizeof(Word)), times);
+      return values.for_each_stretch([&put, data = leaf.data](Cursor picked, int64_t times) {
+        put(load<Word>(data + picked.first * sizeof(Word)), times);
       });
     }
     values.for_each_stretch([&](Cursor picked, int64_t times) {
       picked = picked.column == nullptr ? picked : picked.resolve(picked.first);
       Word word{};
       if (picked.column == nullptr) {
+        has_nulls = true;
         for (int64_t at = (next - gathered) / size, end = at + times; at < end; ++at) {
           validity[at / 8] &= ~(std::byte{1} << (at % 8));
         }
@@ -137,7 +140,7 @@ void Decoder::write_picked(Cursor values, std::byte* out, int64_t step, Affine a
     write_numbers({gathered, size, has_bits ? Element{ScalarType::Bool} : leaf_.element},
                   values.count, out, step, affine);
   }
-  fill_nulls(validity.data(), 0, values.count, out, step, affine);
+  fill_nulls(validity.data(), 0, has_nulls ? values.count : 0, out, step, affine);
 }
 
 }  // namespace tde
