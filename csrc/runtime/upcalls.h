@@ -28,6 +28,8 @@ inline constinit Imported pandas_as_array("torch_dlpack_ext._adapters.pandas", "
 inline constinit Imported take_polars_apart("torch_dlpack_ext._adapters.polars", "take_apart");
 inline constinit Imported take_pyarrow_apart("torch_dlpack_ext._adapters.pyarrow", "take_apart");
 inline constinit Imported take_datasets_apart("torch_dlpack_ext._adapters.datasets", "take_apart");
+inline constinit Imported version_problem("torch_dlpack_ext._adapters.versions", "problem");
+inline constinit Imported refuse_outdated("torch_dlpack_ext._adapters.versions", "refuse");
 inline constinit Imported of_nested_values("torch_dlpack_ext._adapters.objects",
                                            "of_nested_values");
 inline constinit Imported to_sparse_tensor("torch_dlpack_ext._adapters.scipy_sparse",

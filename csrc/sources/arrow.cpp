@@ -1,5 +1,7 @@
 #include "sources/arrow.h"
 
+#include <span>
+
 #include "sources/arrow_chunk.h"
 #include "sources/decimals.h"
 #include "sources/libraries.h"
@@ -77,7 +79,7 @@ void leave_fields_unread(Column& table) {
 }  // namespace
 
 std::optional<ArrowImport> import_arrow(py::handle object, const Traits& traits, Offer offer,
-                                        bool splits_struct, Refusal& refusal,
+                                        TypeFilter is_split, Refusal& refusal,
                                         TypeFilter is_wanted) {
   PyObject* result = PyObject_CallMethodNoArgs(object.ptr(), attribute_of(offer));
   if (result == nullptr) {
@@ -88,9 +90,9 @@ std::optional<ArrowImport> import_arrow(py::handle object, const Traits& traits,
   Column column;
   const auto read_schema = [&](Owned<Schema> schema) {
     column = arrow::parse_schema(*schema);
-    if (splits_struct && column.form == Column::Form::Struct) {
+    if (column.leaf().form == Column::Form::Struct && is_split(column)) {
       held->schema.emplace(std::move(schema));
-      leave_fields_unread(column);
+      leave_fields_unread(column.leaf());
     }
     return is_wanted(column);
   };
@@ -115,8 +117,11 @@ std::optional<ArrowImport> import_arrow(py::handle object, const Traits& traits,
                 traits.is_library_class && traits.library->stream_holds_buffers && !held->schema,
                 column, *held);
   }
-  if (column.leaf().form == Column::Form::Decimals) {
-    held->converted.push_back(convert_decimals(column.leaf()));
+  for (Column& each :
+       column.form == Column::Form::Struct ? std::span(column.children) : std::span(&column, 1)) {
+    if (each.leaf().form == Column::Form::Decimals) {
+      held->converted.push_back(convert_decimals(each.leaf()));
+    }
   }
   return ArrowImport{std::move(column), std::move(held)};
 }

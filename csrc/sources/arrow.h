@@ -25,13 +25,15 @@ struct ArrowImport {
   Column column;
   std::unique_ptr<HeldChunks> held;
 
+  [[nodiscard]] bool is_split() const { return held->schema.has_value(); }
   OwnedColumn owned() && { return {std::move(column), Owner(std::move(held))}; }
 };
 
 /// `offer` is Offer::ArrowArray or Offer::ArrowStream. A stream is read to its end, unless its type
-/// is not wanted, in which case it is left unread. Decimals become doubles. If it `splits_struct`,
-/// the fields of an outermost struct are left Opaque, each to be read by itself.
+/// is not wanted, in which case it is left unread. Decimals become doubles. If the type `is_split`,
+/// the fields of the struct at its leaf are left Opaque, each to be read by itself.
 std::optional<ArrowImport> import_arrow(py::handle object, const Traits& traits, Offer offer,
-                                        bool splits_struct, Refusal& refusal, TypeFilter is_wanted);
+                                        TypeFilter is_split, Refusal& refusal,
+                                        TypeFilter is_wanted);
 
 }  // namespace tde

@@ -128,6 +128,8 @@ void parse_non_numeric(Column& column, std::string_view format) {
   if (const std::optional<ScalarType> type = temporal(format)) {
     column.form = Column::Form::Numbers;
     set_element(column, {*type});
+    const char unit = format.size() > 2 ? format[2] : '?';
+    column.time_unit = unit == 'D' || unit == 's' ? std::string{unit} : std::string{unit, 's'};
   } else if (format.starts_with("d:")) {
     parse_decimal(column, format);
   } else if (format == "u" || format == "z" || format == "U" || format == "Z") {
@@ -221,6 +223,9 @@ Column parse_node(const Schema& schema, int64_t depth) {
   } else if (format == "+s") {
     column.form = Column::Form::Struct;
     add_children(schema.n_children);
+    if (extension == "arrow.variable_shape_tensor") {
+      column.tensor_metadata = metadata_value(schema, "ARROW:extension:metadata");
+    }
   } else {
     parse_non_numeric(column, format);
   }

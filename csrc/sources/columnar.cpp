@@ -31,7 +31,7 @@ Columnar read_arrow_columnar(py::handle object, const Traits& traits) {
     }
     Refusal refusal;
     std::optional<ArrowImport> read =
-        import_arrow(object, traits, offer, /*splits_struct=*/true, refusal, is_wanted);
+        import_arrow(object, traits, offer, [](const Column&) { return true; }, refusal, is_wanted);
     if (read && read->column.form == Column::Form::Struct) {
       return {.members = split_arrow_struct(std::move(*read))};
     }

@@ -45,6 +45,8 @@ constexpr std::array kLibraries{
     Library{.package = "jaxlib", .binary = "/jaxlib/", .immutable = true},
     Library{.package = "numpy.ma", .take_apart = &upcall::take_numpy_apart, .has_mask = true},
     Library{.package = "numpy", .take_apart = &upcall::take_numpy_apart},
+    Library{.package = "pandas", .class_suffix = "NAType", .is_null = true},
+    Library{.package = "pandas", .class_suffix = "NaTType", .is_null = true},
     // Before version 3, pandas does not say that its arrays are read-only.
     Library{.package = "pandas",
             .immutable = true,
@@ -98,6 +100,8 @@ constexpr std::array kLibraries{
             .immutable = true,
             .take_apart = &upcall::take_pyarrow_apart},
     Library{.package = "scipy.sparse", .read = refuse_sparse, .is_sparse = true},
+    Library{.package = "tensordict", .is_container = true},
+    Library{.package = "transformers", .class_suffix = "BatchEncoding", .is_container = true},
     // xarray's Arrow stream is a table of its coordinates and values, and its items are more
     // arrays.
     Library{.package = "xarray", .skipped = kArrow, .yields = Yields::NoRows},

@@ -43,6 +43,10 @@ struct Library {
   bool has_mask = false;
   /// Its arrays are SciPy's sparse matrices.
   bool is_sparse = false;
+  /// Its objects are markers for a missing value.
+  bool is_null = false;
+  /// Its objects are containers that only _adapters/containers.py can take apart and make anew.
+  bool is_container = false;
 
   [[nodiscard]] bool skips(Offer offer) const { return (skipped & offer_bit(offer)) != 0; }
 };
@@ -50,6 +54,11 @@ struct Library {
 /// The row for `type`, and the nearest of its classes that the row applies to. For an unknown
 /// library they are a row of defaults and null. It may run Python code; classify() remembers it.
 std::pair<const Library*, py::object> library_of_class(PyTypeObject* type);
+
+/// Whether the batch calls take an object for a null.
+inline bool is_null(py::handle object) {
+  return object.is_none() || classify(object).library->is_null;
+}
 
 /// The library whose shared object holds `function`.
 const Library& library_of_function(void* function);

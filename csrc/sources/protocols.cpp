@@ -59,7 +59,7 @@ Reading read_arrow_matrix(py::handle object, const Traits& traits, Offer offer, 
     return type.has_unknown_extension() && offers(object, traits, Offer::ArrayMethod);
   };
   std::optional<ArrowImport> read = import_arrow(
-      object, traits, offer, /*splits_struct=*/false, attempt,
+      object, traits, offer, [](const Column&) { return false; }, attempt,
       [&](const Column& type) { return asks_method(type) || can_be_matrix(type, attempt); });
   if (!read) {
     return {};

@@ -23,7 +23,7 @@ struct Reading {
   std::optional<ArrayView> view{};
   py::object items{};
   Yields yields = Yields::Unknown;
-  std::unique_ptr<OwnedColumn> column{};  ///< Only if the Attempt `keeps_lists`.
+  std::unique_ptr<OwnedColumn> column{};  ///< Only if the Attempt `is_for_batch`.
 
   [[nodiscard]] bool is_empty() const { return !view && !items && !column; }
 };
@@ -55,8 +55,10 @@ struct Attempt : Refusal {
   std::optional<bool> copy;
   /// The device that the caller wants the result on, if it has said.
   std::optional<c10::Device> device;
-  /// Whether the caller takes a column of lists as it is stored, ragged or not and with its nulls.
-  /// The times in it then count as integers, and the decimals as doubles.
+  /// Whether a batch call is asking. Times then count as integers and decimals as doubles, and what
+  /// cannot be an array as it is, such as a column with nulls, comes back as Reading::column.
+  bool is_for_batch = false;
+  /// Whether every column of lists is to come back so, unmeasured. It needs `is_for_batch`.
   bool keeps_lists = false;
 };
 

@@ -10,7 +10,9 @@ std::unique_ptr<RowSource> RowSource::read(py::handle rows, const RowOptions& op
   options.transform.prepare(dtype);
   std::optional<Interpretation> source;
   if (const Traits traits = classify(rows); traits.kind == Kind::Other) {
-    source = interpret(rows, traits, {.rules = Rules::Exact, .is_item = true, .keeps_lists = true});
+    source = interpret(
+        rows, traits,
+        {.rules = Rules::Exact, .is_item = true, .is_for_batch = true, .keeps_lists = true});
   }
   if (!source || !source->column) {
     return std::make_unique<PythonRows>(rows, std::move(source), dtype, options);

@@ -186,6 +186,7 @@ Interpretation interpret(py::handle object, const Traits& traits, const Inquiry&
   Attempt attempt;
   attempt.copy = inquiry.copy;
   attempt.device = inquiry.device;
+  attempt.is_for_batch = inquiry.is_for_batch;
   attempt.keeps_lists = inquiry.keeps_lists;
   Interpretation source{read_or_decline(object, traits, attempt)};
   if (source.column) {

@@ -30,7 +30,9 @@ struct Inquiry {
   bool is_item = false;      ///< Whether the object is inside a sequence.
   std::optional<bool> copy{};
   std::optional<c10::Device> device{};
-  bool keeps_lists = false;  ///< As in Attempt.
+  // These two are as in Attempt.
+  bool is_for_batch = false;
+  bool keeps_lists = false;
 };
 
 /// For any object but a tensor. Raises if it offers protocols and none of them serves.

@@ -75,8 +75,11 @@ struct Column {
   std::string format;  ///< The producer's own code for the type, for messages.
   /// Whether it is the storage of an extension type that we do not know, and so may mean more.
   bool is_unknown_extension = false;
-  Element element;     ///< Of what Chunk::data holds.
-  int64_t stride = 0;  ///< Between the entries of Chunk::data, in bytes, or in bits for bits.
+  /// For a struct that is Arrow's variable_shape_tensor, its metadata.
+  std::optional<std::string> tensor_metadata;
+  std::string time_unit;  ///< As NumPy spells it, if its numbers are dates, times or durations.
+  Element element;        ///< Of what Chunk::data holds.
+  int64_t stride = 0;     ///< Between the entries of Chunk::data, in bytes, or in bits for bits.
   /// The length of every row of a list, or -1 if they are not known to be equal.
   int64_t width = -1;
   /// A table's child of Numbers may stand for several neighbouring columns, whose data lie
@@ -115,10 +118,8 @@ struct Column {
   [[nodiscard]] const Column& picked() const {
     return picks_rows() ? children.front().picked() : *this;
   }
-  /// Whether its numbers are dates, times or durations.
-  [[nodiscard]] bool holds_times() const {
-    return form == Form::Numbers && format.starts_with('t');
-  }
+
+  [[nodiscard]] bool holds_times() const { return !time_unit.empty(); }
   /// The column under all levels of lists and indirection.
   [[nodiscard]] const Column& leaf() const {
     return is_list() || is_indirect() ? children.front().leaf() : *this;
