@@ -25,6 +25,13 @@ def test_result_is_torchs(batch):
     torch.testing.assert_close(tde.collate(batch), default_collate(batch), rtol=0, atol=0, check_stride=True)
 
 
+def test_an_ndarray_may_follow_a_tensor():
+    batch = [torch.zeros(2), np.ones(2, "f4")]
+    with pytest.raises(TypeError):
+        default_collate(batch)
+    assert tde.collate(batch).tolist() == [[0, 0], [1, 1]]
+
+
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_in_a_worker_the_first_sample_sets_the_dtype():

@@ -21,9 +21,8 @@ PHRASES = {
     "a number for a row": (lambda m: m.tensor([[1], 2]), "not a sequence"),
     "a short row": (lambda m: m.tensor([[1, 2], [3]]), "expected sequence of length 2 at dim 1"),
     "None": (lambda m: m.tensor([None]), "Could not infer dtype of NoneType"),
-    "sharing a list": (lambda m: m.asarray([1], copy=False), "can't alias"),
-    "sharing a NumPy scalar": (lambda m: m.asarray(np.int8(1), copy=False), "can't alias"),
-    "sharing a tensor": (lambda m: m.asarray(torch.ones(1), dtype=torch.int8, copy=False), "can't alias"),
+    "sharing a list": (lambda m: m.asarray([1], copy=False), "can't alias arbitrary sequence into a tensor"),
+    "sharing a NumPy scalar": (lambda m: m.asarray(np.int8(1), copy=False), "can't alias NumPy scalars"),
 }
 BATCH_PHRASES = {
     "unequal arrays": ([np.ones(1), np.ones(2)], "stack expects each tensor to be equal size"),
@@ -33,6 +32,16 @@ BATCH_PHRASES = {
     ),
     "unequal lists": ([[1], [1, 2]], "should be of equal size"),
     "None": ([None], "default_collate: batch must contain tensors, numpy arrays"),
+}
+SHARED = {
+    "tensor": lambda: torch.ones(1),
+    "ndarray": lambda: np.ones(1, "f4"),
+    "capsule": lambda: torch.ones(1).__dlpack__(),
+}
+CHANGES = {
+    "dtype": ({"dtype": torch.float64}, "can't alias tensor with dtype 'Float' into dtype 'Double'"),
+    "device": ({"device": "meta"}, "can't alias tensor from device 'cpu' to 'meta'"),
+    "both": ({"dtype": torch.float64, "device": "meta"}, "can't alias tensor from device 'cpu' to 'meta'"),
 }
 
 
@@ -46,6 +55,16 @@ def assert_both_say(phrase, theirs, ours):
 @pytest.mark.parametrize(("call", "phrase"), PHRASES.values(), ids=PHRASES)
 def test_constructor_keeps_torchs_phrase(call, phrase):
     assert_both_say(phrase, lambda: call(torch), lambda: call(tde))
+
+
+@pytest.mark.parametrize("make", SHARED.values(), ids=SHARED)
+@pytest.mark.parametrize(("change", "phrase"), CHANGES.values(), ids=CHANGES)
+def test_refusal_to_share_keeps_torchs_phrase(make, change, phrase):
+    assert_both_say(
+        phrase,
+        lambda: torch.asarray(make(), copy=False, **change),
+        lambda: tde.asarray(make(), copy=False, **change),
+    )
 
 
 @pytest.mark.parametrize(("batch", "phrase"), BATCH_PHRASES.values(), ids=BATCH_PHRASES)

@@ -60,11 +60,10 @@ py::object hand_over(Constructor constructor, py::handle data, const Arguments& 
 at::Tensor from_tensor(const at::Tensor& tensor, const Request& request, bool keeps_history) {
   const c10::Device device = request.device.value_or(tensor.device());
   const ScalarType type = request.dtype.value_or(tensor.scalar_type());
-  const Action action =
-      decide({.type = tensor.scalar_type(), .device = tensor.device()}, request).action;
+  const Candidate source{.type = tensor.scalar_type(), .device = tensor.device()};
+  const Action action = decide(source, request).action;
   if (action == Action::Refuse) {
-    fail(PyExc_ValueError, "can't alias a ", dtype_name(tensor.scalar_type()), " tensor on ",
-         tensor.device(), " as ", dtype_name(type), " on ", device, "; leave out copy=False");
+    fail(PyExc_ValueError, cannot_alias_phrase(source, request), "; leave out copy=False");
   }
   if (action == Action::Copy && !(keeps_history && has_history(tensor)) && device.is_cpu() &&
       is_plain_memory(tensor) && is_plain_eager() &&
@@ -164,7 +163,7 @@ at::Tensor from_anything(Constructor constructor, py::handle data, const Traits&
   if (traits.kind == Kind::NumPyScalar && is_asarray &&
       traits.scalar_type != ScalarType::Undefined) {
     if (decide({.obstacle = "it is a scalar"}, request).action == Action::Refuse) {
-      fail(PyExc_RuntimeError, "can't alias a NumPy scalar; leave out copy=False");
+      fail(PyExc_RuntimeError, "can't alias NumPy scalars; leave out copy=False");
     }
     request.copy = CopyMode::Always;
     return to_tensor(view_numpy_scalar(data, traits.scalar_type), request);
@@ -199,8 +198,8 @@ at::Tensor from_anything(Constructor constructor, py::handle data, const Traits&
     return to_tensor(std::move(view), request);
   }
   if (decide({.obstacle = kSequenceReason}, request).action == Action::Refuse) {
-    fail(PyExc_ValueError, "can't alias the memory of a ", type_name(data),
-         ", which is not an array of numbers; leave out copy=False");
+    fail(PyExc_ValueError, "can't alias arbitrary sequence into a tensor: this ", type_name(data),
+         " is not an array of numbers; leave out copy=False");
   }
   place();
   WalkContext context(Rules::Items, request.dtype, locate_in_data);

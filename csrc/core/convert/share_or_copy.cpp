@@ -103,6 +103,18 @@ Decision cheapest_way(const Candidate& source, const Request& request) {
 
 }  // namespace
 
+std::string cannot_alias_phrase(const Candidate& source, const Request& request) {
+  if (request.device && !satisfies(source.device, *request.device)) {
+    return c10::str("can't alias tensor from device '", source.device, "' to '", *request.device,
+                    "'");
+  }
+  if (request.dtype.value_or(source.type) != source.type) {
+    return c10::str("can't alias tensor with dtype '", source.type, "' into dtype '",
+                    *request.dtype, "'");
+  }
+  return {};
+}
+
 bool has_strides_of_copy(const Block& block, const Request& request) {
   const int64_t size = size_of(block.element.type);
   return std::ranges::equal(request.strides.empty() ? strides_of_copy(block) : request.strides,

@@ -77,6 +77,10 @@ struct Decision {
 
 Decision decide(const Candidate& source, const Request& request);
 
+/// torch's phrase for refusing to share as another device or dtype, which callers match on. Empty
+/// if the request changes neither.
+std::string cannot_alias_phrase(const Candidate& source, const Request& request);
+
 /// Whether the block lies just as the requested copy of it would.
 bool has_strides_of_copy(const Block& block, const Request& request);
 

@@ -140,10 +140,13 @@ at::Tensor to_tensor(ArrayView&& view, const Request& request) {
   Decision decision = decide(candidate_of(view), request);
   at::Tensor tensor;
   switch (decision.action) {
-    case Action::Refuse:
-      fail(PyExc_ValueError, "cannot share this array's memory: ", decision.copy_reason,
+    case Action::Refuse: {
+      const std::string phrase = cannot_alias_phrase(candidate_of(view), request);
+      fail(PyExc_ValueError, phrase, phrase.empty() ? "" : ": ",
+           "cannot share this array's memory: ", decision.copy_reason,
            ", so a tensor can't alias it; use as_tensor, which copies when it must",
            remedy_in_source(view));
+    }
     case Action::Copy:
       return view.on_host() ? copy_from_host(std::move(view), request)
                             : copy_from_device(std::move(view), request);
