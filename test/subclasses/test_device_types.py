@@ -337,6 +337,64 @@ def test_module_method_moves_parameters_and_buffers():
     assert list(map(str, moves)) == ["foo", "foo", "foo:1", "foo:1"]
 
 
+MEMBERS = {
+    "assigned parameter": (setattr, lambda: torch.nn.Parameter(torch.ones(1))),
+    "parameter": (torch.nn.Module.register_parameter, lambda: torch.nn.Parameter(torch.ones(1))),
+    "absent parameter": (torch.nn.Module.register_parameter, lambda: None),
+    "buffer": (torch.nn.Module.register_buffer, lambda: torch.ones(1)),
+    "submodule": (torch.nn.Module.add_module, torch.nn.Identity),
+}
+
+
+@pytest.mark.parametrize(("add", "make"), MEMBERS.values(), ids=MEMBERS)
+def test_a_member_may_have_the_name_of_the_method(add, make):
+    module, member = torch.nn.Module(), make()
+    add(module, "foo", member)
+    assert module.foo is member
+    del module.foo
+    assert module.foo() is module
+
+
+class Scales(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.foo = torch.nn.Parameter(torch.tensor(2.0))
+        self.inner = torch.nn.ModuleDict({"foo": torch.nn.Sequential(torch.nn.ReLU())})
+
+    def forward(self, x):
+        return self.inner.foo(x) * self.foo
+
+
+def parametrized(module):
+    return torch.nn.utils.parametrize.register_parametrization(module, "foo", torch.nn.Identity())
+
+
+REBUILDERS = {
+    "parametrize": parametrized,
+    "fx": torch.fx.symbolic_trace,
+    "export": lambda module: torch.export.export(module, (torch.ones(2),)).module(),
+    "compile": lambda module: torch.compile(module, backend="eager", fullgraph=True),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rebuild", REBUILDERS.values(), ids=REBUILDERS)
+def test_torch_can_rebuild_a_module_with_members_of_that_name(rebuild):
+    module = rebuild(Scales())
+    assert (module(torch.tensor([-1.0, 3.0])).tolist(), module.foo.item()) == ([0, 6], 2)
+
+
+def test_a_wrapper_has_its_own_method_and_the_members_that_it_forwards():
+    class Wrapper(torch.nn.Module):
+        def __getattr__(self, name):
+            return getattr(inner, name)
+
+    inner, wrapper = torch.nn.Module(), Wrapper()
+    assert wrapper.foo() is wrapper
+    inner.register_buffer("foo", torch.ones(1))
+    assert wrapper.foo is inner.foo
+
+
 def test_module_method_hides_nothing():
     module = torch.nn.Module()
     module.foo = child = torch.nn.Identity()

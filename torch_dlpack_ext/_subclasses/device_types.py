@@ -2,7 +2,9 @@
 
 import inspect
 import keyword
+import sys
 from collections.abc import Callable
+from types import MethodType
 from typing import Any
 
 import torch
@@ -11,6 +13,8 @@ from torch.utils import backend_registration
 from .. import _C
 
 _BUILT_IN = frozenset(_C._built_in_device_types())
+# These add a member to a module only if they find its name free.
+_ADD_MEMBERS = ("torch.nn.modules.", "torch.nn.utils.", "torch.fx.graph_module", "torch.export.unflatten")
 _registered: set[str] = set()
 _type_of_function: dict[object, str] = {}
 _followers: list[Callable[[str], None]] = []
@@ -55,7 +59,7 @@ def _let_torch_generate_around_ours(generator: str) -> None:
 
 
 class _ModuleMethod:
-    """`Module.<name>()`. A plain method would hide a submodule that has the same name."""
+    """`Module.<name>()`. A plain method would hide a parameter, buffer or submodule of the same name."""
 
     def __init__(self, name: str) -> None:
         def move(module: torch.nn.Module, device: int | str | torch.device | None = None) -> Any:
@@ -66,8 +70,14 @@ class _ModuleMethod:
         self._move = move
 
     def __get__(self, module: torch.nn.Module | None, owner: type | None = None) -> Any:
-        if module is not None and self._name in module.__dict__.get("_modules", ()):
-            return module._modules[self._name]
+        if module is not None:
+            try:
+                member: object = module.__getattr__(self._name)
+                if not isinstance(member, MethodType):  # A wrapper forwards the method of its inner module.
+                    return member
+            except AttributeError:
+                if sys._getframe(1).f_globals.get("__name__", "").startswith(_ADD_MEMBERS):
+                    raise
         return self._move.__get__(module, owner)
 
 
