@@ -39,6 +39,25 @@ def test_a_block_is_reused_only_once_its_last_view_is_gone():
     assert batch(7).data_ptr() == address
 
 
+@pytest.mark.parametrize(
+    ("view_of", "move"),
+    [
+        (torch.Tensor.numpy, torch.Tensor.share_memory_),
+        (np.from_dlpack, lambda tensor: tensor.resize_(9, MB)),
+    ],
+    ids=["shared", "resized"],
+)
+def test_a_view_keeps_the_block_that_its_storage_has_left(view_of, move):
+    first = batch(4)
+    address, view = first.data_ptr(), view_of(first)
+    move(first)
+    del first
+    second = batch(4, 2)
+    assert (view == 1).all() and (second == 2).all()
+    del view
+    assert batch(4).data_ptr() == address
+
+
 def test_a_batch_is_an_ordinary_tensor():
     result = batch(2)
     assert result.untyped_storage().nbytes() == 2 * MB

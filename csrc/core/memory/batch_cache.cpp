@@ -7,6 +7,7 @@
 #include <mutex>
 #include <utility>
 
+#include "core/memory/leased_storage.h"
 #include "core/memory/placement.h"
 
 namespace tde {
@@ -55,17 +56,21 @@ Cache& reuse_cache = *new Cache();
                      reuse_cache.mutex.unlock();
                    });
 
-void give_back(void* context) {
-  const std::unique_ptr<Spares> block(static_cast<Spares*>(context));
-  Spares dropped;
-  const std::scoped_lock lock(reuse_cache.mutex);
-  if (block->front().capacity <= reuse_cache.limit) {
-    block->front().freed_at = reuse_cache.requests;
-    reuse_cache.held += block->front().capacity;
-    reuse_cache.spares.splice(reuse_cache.spares.begin(), *block);
-    dropped = reuse_cache.trim(reuse_cache.limit);
+/// Gives its block to the cache when it ends.
+struct BlockLease final : c10::intrusive_ptr_target {
+  Spares block;
+
+  ~BlockLease() override {
+    Spares dropped;
+    const std::scoped_lock lock(reuse_cache.mutex);
+    if (!block.empty() && block.front().capacity <= reuse_cache.limit) {
+      block.front().freed_at = reuse_cache.requests;
+      reuse_cache.held += block.front().capacity;
+      reuse_cache.spares.splice(reuse_cache.spares.begin(), block);
+      dropped = reuse_cache.trim(reuse_cache.limit);
+    }
   }
-}
+};
 
 /// Moves a spare that holds `bytes` without much waste to `block`, if there is one.
 void take_spare(size_t bytes, Spares& block) {
@@ -93,18 +98,18 @@ c10::DataPtr allocate_fresh(size_t bytes) {
 
 }  // namespace
 
-c10::DataPtr allocate_reused(size_t bytes) {
-  auto block = std::make_unique<Spares>();
-  take_spare(bytes, *block);
-  if (block->empty()) {
+c10::Storage reused_storage(size_t bytes) {
+  const auto lease = c10::make_intrusive<BlockLease>();
+  Spares& block = lease->block;
+  take_spare(bytes, block);
+  if (block.empty()) {
     // Sizes are rounded up by at most an eighth, so that batches of nearly one size can swap
     // blocks.
     const size_t step = std::bit_floor(bytes) / 8;
     const size_t capacity = (bytes + step - 1) / step * step;
-    block->push_back({allocate_fresh(capacity), capacity});
+    block.push_back({allocate_fresh(capacity), capacity});
   }
-  void* data = block->front().memory.get();
-  return {data, block.release(), give_back, c10::kCPU};
+  return leased_storage(block.front().memory.get(), bytes, lease, /*resizable=*/true);
 }
 
 size_t set_cache_limit(size_t bytes) {

@@ -65,11 +65,6 @@ c10::Storage shared_storage(size_t bytes) {
   return unpack_storage(new_shared.get()(bytes, py::arg("device") = "cpu"));
 }
 
-c10::Storage reused_storage(size_t bytes) {
-  return {c10::Storage::use_byte_size_t(), bytes, allocate_reused(bytes), c10::GetCPUAllocator(),
-          /*resizable=*/true};
-}
-
 }  // namespace
 
 bool Placement::uploads_directly() const {
