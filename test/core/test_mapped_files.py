@@ -1,11 +1,14 @@
 """A large range of a mapped file moves to a private mapping of that file, and never to a copy."""
 
+import ctypes
 import fcntl
 import io
 import mmap
 import os
+import resource
 import shutil
 import subprocess
+import warnings
 from pathlib import Path
 
 import isolated
@@ -13,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import torch
+from loaders import status
 from producers import HasInterface, Only, address_of, read_only
 
 import torch_dlpack_ext as tde
@@ -182,6 +186,18 @@ def test_the_process_keeps_its_lock_on_the_file(path):
         assert isolated.in_fork(is_locked) == 0
 
 
+def test_an_ndarray_keeps_the_mapping_that_its_storage_has_left(path):
+    source = memmap(path)
+    tensor = tde.as_tensor(source)
+    array = tensor.numpy()
+    tensor.share_memory_()
+    del tensor
+    assert mappings_of(path) == 2
+    assert array[:3].tolist() == [1, 2, 3]
+    del array
+    assert mappings_of(path) == 1
+
+
 def test_a_forked_child_writes_to_its_own_pages(path):
     tensor = tde.as_tensor(memmap(path))
     assert isolated.in_fork(lambda: tensor[:1].add_(1).item() == 2 and mappings_of(path) == 2) == 0
@@ -250,11 +266,141 @@ def map_on_an_old_kernel():
     assert mappings_of(path) <= 1  # The slow search is kept for costly copies.
 
 
+@pytest.fixture
+def preload(tmp_path):
+    """Calls a function in an interpreter where some C code stands in front of the C library."""
+    if shutil.which("cc") is None:
+        pytest.skip("needs a C compiler")
+
+    def call(code, function):
+        library = tmp_path / "preloaded.so"
+        command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library, "-ldl"]
+        subprocess.run(command, input=code, text=True, check=True)
+        isolated.call(function, env={"LD_PRELOAD": str(library)})
+
+    return call
+
+
 @pytest.mark.slow
 @pytest.mark.unsanitized
-@pytest.mark.skipif(shutil.which("cc") is None, reason="needs a C compiler")
-def test_a_kernel_that_only_lists_its_mappings(tmp_path):
-    library = tmp_path / "old_kernel.so"
-    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library]
-    subprocess.run(command, input=OLD_KERNEL, text=True, check=True)
-    isolated.call(map_on_an_old_kernel, env={"LD_PRELOAD": str(library)})
+def test_a_kernel_that_only_lists_its_mappings(preload):
+    preload(OLD_KERNEL, map_on_an_old_kernel)
+
+
+COUNTS_ENTRIES = """
+#define _GNU_SOURCE
+#include <dlfcn.h>
+long entries_read;
+#define COUNT(name) \\
+  void* name(void* folder) { return ++entries_read, ((void* (*)(void*))dlsym(RTLD_NEXT, #name))(folder); }
+COUNT(readdir) COUNT(readdir64)
+"""
+
+
+def map_among_many_shards():
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 4096), most))
+    entries = ctypes.c_long.in_dll(ctypes.CDLL(None), "entries_read")
+    paths = [sparse_file(Path(f"{number}.bin").resolve(), first=[number]) for number in range(700)]
+    shards = [memmap(path) for path in paths[:600]] + [without_descriptor(path) for path in paths[600:]]
+    for path in paths[:300]:
+        path.unlink()
+    tde.as_tensor(shards[0]).numpy()
+    before = entries.value
+    for number, shard in enumerate(shards):
+        assert tde.as_tensor(shard).numpy()[0] == number
+    assert 0 < entries.value - before < 10 * len(shards)
+    for number in range(3):  # Each locks through a descriptor that no listing has seen.
+        test_the_process_keeps_its_lock_on_the_file(sparse_file(Path(f"locked {number}").resolve()))
+
+
+@pytest.mark.slow
+@pytest.mark.unsanitized
+def test_open_files_are_not_listed_for_each_tensor(preload):
+    preload(COUNTS_ENTRIES, map_among_many_shards)
+
+
+ALL_IS_OVERLAY = """
+#include <linux/magic.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+int fstatfs(int descriptor, long* type) {
+  int result = syscall(SYS_fstatfs, descriptor, type);
+  return *type = OVERLAYFS_SUPER_MAGIC, result;
+}
+int fstatfs64(int descriptor, long* type) { return fstatfs(descriptor, type); }
+"""
+
+
+def map_as_on_overlayfs():
+    path = sparse_file(Path("file").resolve())
+    source = memmap(path)
+    proved = tde.as_tensor(source).numpy()
+    assert mappings_of(path) == 2
+    proved.sum()  # No page of the source is now mapped only once, so the bytes have to be compared.
+    compared = tde.as_tensor(source).numpy()
+    assert mappings_of(path) == 3 and compared[0] == 1
+    different = np.memmap(path, "i4", "c")
+    different[:] = 5
+    copied = tde.as_tensor(read_only(different[:])).add_(1)
+    assert mappings_of(path) == 4 and (copied == 6).all()
+
+    large = memmap(sparse_file(path.with_name("large"), 1 << 28))
+    before = int(status("RssFile"))
+    assert tde.as_tensor(large).numpy()[0] == 1
+    assert int(status("RssFile")) - before < 100_000
+
+
+@pytest.mark.slow
+@pytest.mark.unsanitized
+def test_on_overlayfs_a_file_must_show_the_same_memory(preload):
+    preload(ALL_IS_OVERLAY, map_as_on_overlayfs)
+
+
+def mount_overlay(folder):
+    """In namespaces of this process's own, so the mount ends with it. False if the kernel refuses."""
+    libc, user, group = ctypes.CDLL(None), os.getuid(), os.getgid()
+    new_user_and_mounts = 0x1002_0000
+    if libc.unshare(new_user_and_mounts) != 0:
+        return False
+    try:
+        for name, text in {"setgroups": "deny", "uid_map": f"0 {user} 1", "gid_map": f"0 {group} 1"}.items():
+            Path("/proc/self", name).write_text(text)
+    except PermissionError:
+        return False
+    options = f"lowerdir={folder}/lower,upperdir={folder}/upper,workdir={folder}/work"
+    return libc.mount(b"overlay", bytes(folder / "merged"), b"overlay", 0, options.encode()) == 0
+
+
+REWRITES = {
+    "overwritten": lambda path: overwrite(path, 0, 9),
+    "cut short": lambda path: sparse_file(path, 1, first=[9]),
+}
+
+
+@pytest.mark.parametrize("rewrite", REWRITES.values(), ids=REWRITES)
+@pytest.mark.parametrize("make", [memmap, through_arrow])
+def test_a_file_that_overlayfs_has_copied_up_is_not_the_source(tmp_path, make, rewrite):
+    for name in ["lower", "upper", "work", "merged"]:
+        (tmp_path / name).mkdir()
+    path = tmp_path / "merged" / sparse_file(tmp_path / "lower" / "file").name
+    refused = 77
+
+    def check():
+        if not mount_overlay(tmp_path):
+            os._exit(refused)
+        untouched = tde.asarray(through_arrow(path)).numpy()
+        assert mappings_of(path) == 2
+        del untouched
+        with open(path, "rb"):
+            source = make(path)
+        rewrite(path)
+        warnings.filterwarnings("ignore", ".*stopped sharing")
+        with open(path, "rb"):  # The lowest descriptor is now the copy's.
+            assert tde.asarray(source).numpy()[:3].tolist() == [1, 2, 3]
+        return True
+
+    code = isolated.in_fork(check)
+    if code == refused:
+        pytest.skip("the kernel does not permit mounting an overlay")
+    assert code == 0

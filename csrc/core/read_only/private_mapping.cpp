@@ -1,6 +1,5 @@
 #include "core/read_only/private_mapping.h"
 
-#include <dirent.h>
 #include <linux/magic.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -8,9 +7,9 @@
 
 #include <algorithm>
 #include <atomic>
-#include <charconv>
 #include <cstring>
 
+#include "core/read_only/descriptors.h"
 #include "core/read_only/proc_maps.h"
 
 namespace tde {
@@ -30,10 +29,39 @@ bool is_worth_mapping(size_t size, size_t copy_size) {
          live_mappings < (copy_size >= kCostlyCopy ? kMostMappings : kMostSmallMappings);
 }
 
-/// Null unless the descriptor turns out to be the wanted file. That is judged from the finished
-/// mapping, because stat() numbers files differently on overlayfs and btrfs, and because another
-/// thread may reuse a descriptor or replace a path at any moment.
-std::byte* map_if_same_file(int descriptor, const FilePosition& wanted, size_t length) {
+/// Whether the fresh mapping `pages` can be shown to have the very pages of `source`, by one that
+/// has a second user for just as long as it is in both. A page that others map shows nothing.
+bool shares_a_page(const std::byte* source, std::byte* pages, size_t length) {
+  constexpr size_t kPagesTried = 8;
+  const auto touch = [](const volatile std::byte* byte) -> std::byte { return *byte; };
+  for (size_t i = 0; i < kPagesTried; ++i) {
+    const size_t offset = length / kPagesTried * i / page_size() * page_size();
+    const auto address = reinterpret_cast<uintptr_t>(source + offset);
+    touch(source + offset);
+    if (is_mapped_only_here(address)) {
+      touch(pages + offset);
+      const bool gained_a_user = !is_mapped_only_here(address);
+      madvise(pages, length, MADV_DONTNEED);
+      return gained_a_user && is_mapped_only_here(address);
+    }
+  }
+  return false;
+}
+
+/// overlayfs copies a file to its upper layer in order to write it. The copy keeps the file's
+/// path and numbers, while older mappings keep the original, so only the memory tells them apart.
+bool shows_the_same(const std::byte* source, std::byte* pages, size_t length, int descriptor,
+                    uint64_t offset) {
+  struct stat file{};
+  return fstat(descriptor, &file) == 0 && static_cast<uint64_t>(file.st_size) >= offset + length &&
+         (shares_a_page(source, pages, length) || std::memcmp(source, pages, length) == 0);
+}
+
+/// Null unless the descriptor turns out to be the file at `source`. That is judged from the
+/// finished mapping, because stat() numbers files differently on overlayfs and btrfs, and because
+/// another thread may reuse a descriptor or replace a path at any moment.
+std::byte* map_if_same_file(int descriptor, const std::byte* source, const FilePosition& wanted,
+                            size_t length) {
   // A write to a private page of hugetlbfs is a SIGBUS when the pool of huge pages is empty.
   struct statfs system{};
   if (fstatfs(descriptor, &system) != 0 || system.f_type == HUGETLBFS_MAGIC) {
@@ -47,50 +75,10 @@ std::byte* map_if_same_file(int descriptor, const FilePosition& wanted, size_t l
   const auto unmap = [length](std::byte* unwanted) { munmap(unwanted, length); };
   std::unique_ptr<std::byte, decltype(unmap)> owned(static_cast<std::byte*>(pages), unmap);
   const std::optional<FileRange> found = file_behind(reinterpret_cast<uintptr_t>(pages), length);
-  return found && found->start == wanted ? owned.release() : nullptr;
-}
-
-/// Calls `is_it` with this process's descriptors, the last one found first, until it returns true.
-void find_descriptor(c10::function_ref<bool(int)> is_it) {
-  static std::atomic<int> last_found = -1;
-  if (is_it(last_found)) {
-    return;
-  }
-  const auto close_folder = [](DIR* opened) { closedir(opened); };
-  const std::unique_ptr<DIR, decltype(close_folder)> folder(opendir("/proc/self/fd"), close_folder);
-  while (const dirent* entry = folder ? readdir(folder.get()) : nullptr) {
-    int descriptor = -1;
-    std::from_chars(entry->d_name, entry->d_name + std::strlen(entry->d_name), descriptor);
-    if (is_it(descriptor)) {
-      last_found = descriptor;
-      return;
-    }
-  }
-}
-
-/// A descriptor that is already open is preferred to the path. It reaches a file that has been
-/// deleted, and closing one of our own would drop the process's fcntl locks on the file.
-std::byte* map_file(const FilePosition& wanted, size_t length) {
-  struct stat named{};
-  const bool has_path = stat(wanted.path.c_str(), &named) == 0 && S_ISREG(named.st_mode);
-  bool path_is_open = false;
-  std::byte* pages = nullptr;
-  find_descriptor([&](int descriptor) {
-    struct stat file{};
-    if (descriptor < 0 || fstat(descriptor, &file) != 0 || !S_ISREG(file.st_mode)) {
-      return false;
-    }
-    const bool is_named = has_path && file.st_dev == named.st_dev && file.st_ino == named.st_ino;
-    path_is_open = path_is_open || is_named;
-    if (is_named || file.st_ino == wanted.inode) {
-      pages = map_if_same_file(descriptor, wanted, length);
-    }
-    return pages != nullptr;
-  });
-  if (pages != nullptr || !has_path || path_is_open) {
-    return pages;
-  }
-  return map_if_same_file(OpenFile(wanted.path.c_str()).descriptor(), wanted, length);
+  const bool is_same = found && found->start == wanted &&
+                       (system.f_type != OVERLAYFS_SUPER_MAGIC ||
+                        shows_the_same(source, owned.get(), length, descriptor, wanted.offset));
+  return is_same ? owned.release() : nullptr;
 }
 
 }  // namespace
@@ -123,7 +111,10 @@ std::unique_ptr<PrivateMapping> PrivateMapping::of(const std::byte* source, size
   if (must_follow && !mapping->follows_source_) {
     return nullptr;
   }
-  mapping->pages_ = map_file(file->start, mapping->length_);
+  with_descriptor_of(file->start, [&](int descriptor) {
+    mapping->pages_ = map_if_same_file(descriptor, source - lead, file->start, mapping->length_);
+    return mapping->pages_ != nullptr;
+  });
   if (mapping->pages_ == nullptr) {
     return nullptr;
   }

@@ -18,6 +18,7 @@ namespace tde {
 namespace {
 
 constexpr const char* kMaps = "/proc/self/maps";
+constexpr const char* kPageMap = "/proc/self/pagemap";
 
 /// One entry of the kernel's list.
 struct Region {
@@ -176,7 +177,7 @@ bool for_each_written_page(uintptr_t address, size_t size, c10::function_ref<voi
   constexpr uint64_t kPresentOrSwapped = uint64_t{3} << 62U;
   constexpr uint64_t kOfFile = uint64_t{1} << 61U;
   constexpr size_t kWordsAtOnce = 8192;
-  const OpenFile page_map("/proc/self/pagemap");
+  const OpenFile page_map(kPageMap);
   const size_t page = page_size();
   const size_t pages = (size + page - 1) / page;
   std::vector<uint64_t> words(std::min(pages, kWordsAtOnce));
@@ -194,6 +195,14 @@ bool for_each_written_page(uintptr_t address, size_t size, c10::function_ref<voi
     }
   }
   return true;
+}
+
+bool is_mapped_only_here(uintptr_t address) {
+  constexpr uint64_t kExclusive = uint64_t{1} << 56U;
+  uint64_t word = 0;
+  const auto offset = static_cast<off_t>(address / page_size() * sizeof(word));
+  return pread(OpenFile(kPageMap).descriptor(), &word, sizeof(word), offset) > 0 &&
+         (word & kExclusive) != 0;
 }
 
 }  // namespace tde

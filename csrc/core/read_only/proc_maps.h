@@ -54,4 +54,7 @@ size_t page_size();
 /// no longer shows its file. `address` starts a page. False if the kernel will not say.
 bool for_each_written_page(uintptr_t address, size_t size, c10::function_ref<void(size_t)> visit);
 
+/// Whether the page that starts at `address` is in memory, and mapped nowhere else by any process.
+bool is_mapped_only_here(uintptr_t address);
+
 }  // namespace tde

@@ -8,6 +8,7 @@
 #include <atomic>
 #include <mutex>
 
+#include "core/memory/leased_storage.h"
 #include "core/memory/placement.h"
 
 namespace tde {
@@ -17,7 +18,9 @@ enum class Guard : uint8_t { None, Waiting, Moved };
 
 /// The source outlives the move to a copy or a mapping, as a running kernel may still hold the old
 /// pointer.
-struct Holder {
+struct Holder final : c10::intrusive_ptr_target {
+  Holder(Owner source, Guard guard) : source(std::move(source)), guard(guard) {}
+
   Owner source;
   std::atomic<Guard> guard;
   bool frozen = false;
@@ -28,12 +31,8 @@ struct Holder {
   std::atomic<pid_t> mover = 0;
 };
 
-void delete_holder(void* holder) {
-  delete static_cast<Holder*>(holder);
-}
-
 Holder* holder_of(c10::StorageImpl& storage) {
-  return storage._mutable_data_ptr_no_checks().cast_context<Holder>(delete_holder);
+  return lease_of<Holder>(storage._mutable_data_ptr_no_checks());
 }
 
 const Holder* holder_of(const at::Tensor& tensor) {
@@ -83,7 +82,7 @@ bool leave_source(c10::StorageImpl& storage) {
     holder->mapping = std::move(mapping);
   }
   void* data = holder->mapping ? holder->mapping->data() : holder->copy.get();
-  pointer = c10::DataPtr(data, pointer.release_context(), delete_holder, c10::kCPU);
+  pointer = c10::DataPtr(data, pointer.release_context(), drop_lease<Holder>, c10::kCPU);
   holder->guard = Guard::Moved;
   return holder->mapping ? !holder->mapping->follows_source() && !holder->frozen
                          : size >= kCostlyCopy || !holder->frozen;
@@ -112,23 +111,27 @@ void materialize(c10::StorageImpl* storage) {
       "torch_dlpack_ext.install(read_only=\"share\"). This warning is shown once."));
 }
 
-c10::StorageImpl& attach(const at::Tensor& tensor, Holder* holder) {
-  c10::StorageImpl& storage = *tensor.storage().unsafeGetStorageImpl();
-  storage.set_data_ptr_noswap({storage.mutable_data(), holder, delete_holder, storage.device()});
-  return storage;
+/// Gives a host tensor a storage over the same bytes, whose lease is `holder`.
+c10::StorageImpl& attach(const at::Tensor& tensor, const c10::intrusive_ptr<Holder>& holder) {
+  const c10::Storage& borrowed = tensor.storage();
+  tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(
+      leased_storage(borrowed.mutable_data(), borrowed.nbytes(), holder, /*resizable=*/false));
+  return *tensor.storage().unsafeGetStorageImpl();
 }
 
 }  // namespace
 
 void copy_on_first_write(const at::Tensor& tensor, Owner owner, bool frozen) {
-  compat::set_materializer(attach(tensor, new Holder{std::move(owner), Guard::Waiting, frozen}),
-                           materialize);
+  const auto holder = c10::make_intrusive<Holder>(std::move(owner), Guard::Waiting);
+  holder->frozen = frozen;
+  compat::set_materializer(attach(tensor, holder), materialize);
 }
 
 void write_to_mapping(const at::Tensor& tensor, Owner owner,
                       std::unique_ptr<PrivateMapping> mapping) {
-  c10::StorageImpl& storage = attach(
-      tensor, new Holder{std::move(owner), Guard::Waiting, /*frozen=*/false, std::move(mapping)});
+  const auto holder = c10::make_intrusive<Holder>(std::move(owner), Guard::Waiting);
+  holder->mapping = std::move(mapping);
+  c10::StorageImpl& storage = attach(tensor, holder);
   // Reading stays on the source where it can, because the source's pages are already faulted in.
   if (compat::kHasMaterializer) {
     compat::set_materializer(storage, materialize);
@@ -138,7 +141,10 @@ void write_to_mapping(const at::Tensor& tensor, Owner owner,
 }
 
 void mark_unprotected(const at::Tensor& tensor, Owner owner) {
-  attach(tensor, new Holder{std::move(owner), Guard::None});
+  const c10::Storage& storage = tensor.storage();
+  storage.set_data_ptr_noswap(
+      leased_pointer(storage.mutable_data(),
+                     c10::make_intrusive<Holder>(std::move(owner), Guard::None), storage.device()));
 }
 
 bool holds_read_only_source(const at::Tensor& tensor) {
