@@ -40,10 +40,13 @@ void bind_segments(py::module_& module) {
         is_tensor(tensor) ? make_reference(unpack_tensor(tensor)) : std::nullopt;
     return reference ? py::object(py::bytes(*reference)) : py::none();
   });
-  module.def("_follow_reference", [](const py::bytes& reference, py::handle keeps_mapped) {
-    return wrap_tensor(follow_reference(
-        reference, [&](int process) { return keeps_mapped(process).cast<bool>(); }));
-  });
+  module.def(
+      "_follow_reference", [](const py::bytes& reference, py::handle keeps_mapped, py::handle ask) {
+        return wrap_tensor(follow_reference(
+            reference, [&](int process) { return keeps_mapped(process).cast<bool>(); },
+            [&](int process, int descriptor) { return ask(process, descriptor).cast<int>(); }));
+      });
+  module.def("_trim_idle_segments", trim_idle_segments);
   module.def("_forget_segments_of", forget_segments_of);
   module.def("_forget_all_segments", forget_all_segments);
 }

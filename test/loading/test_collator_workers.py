@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import ctypes
 import dataclasses
 import gc
 import io
@@ -14,6 +15,7 @@ import resource
 import signal
 import stat
 from functools import partial
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
 import isolated
@@ -25,6 +27,7 @@ from loaders import (
     MB,
     QUIET,
     Step,
+    committed_bytes,
     descriptors,
     eventually,
     loader,
@@ -39,6 +42,7 @@ from loaders import (
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 import torch_dlpack_ext as tde
+from torch_dlpack_ext._loading.workers import _ask_for_descriptor
 
 pytestmark = QUIET
 FORK = multiprocessing.get_context("fork")
@@ -307,15 +311,35 @@ def test_memory_is_not_reused_while_anything_refers_to_it(keep, last_row):
     assert all(same(last_row(each), step.image()[-1]) for step, each in zip(plan, kept, strict=True))
 
 
+def limit_descriptors(spare):
+    limit = max(map(int, os.listdir("/proc/self/fd"))) + spare
+    resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
+
+
 @pytest.mark.parametrize(("count", "width"), [(600, 10), (150, WIDTH_OF_1_MB)], ids=["small", "large"])
 def test_every_batch_can_be_kept_with_few_descriptors(count, width):
     def keep_all():
-        limit = max(map(int, os.listdir("/proc/self/fd"))) + 64
-        resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
+        limit_descriptors(64)
         plan = steps(count, width=width)
         return wrong(plan, list(loader(plan))) == []
 
     assert isolated.in_fork(keep_all) == 0
+
+
+@pytest.mark.slow
+def test_a_batch_can_have_more_large_fields_than_there_are_descriptors():
+    def collate(samples):
+        first = samples[0]["step"] * 100
+        return tde.Collator()([{key: np.broadcast_to(first + key, 140_000) for key in range(100)}])
+
+    def receive():
+        limit_descriptors(64)
+        for number, batch in enumerate(loader(steps(6), collate)):
+            assert all((field.numpy() == number * 100 + key).all() for key, field in batch.items())
+            assert len(batch) == 100 and place(batch[99])
+        return True
+
+    assert isolated.in_fork(receive) == 0
 
 
 @pytest.mark.unsanitized
@@ -357,6 +381,42 @@ def test_memory_is_given_back_after_a_burst():
     del burst
     assert wrong(steps(100), batches) == []
     assert max(mapped_bytes(), mapped_bytes(*worker_ids(batches))) - before < 8 * MB
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [WIDTH_OF_1_MB, 2 * WIDTH_OF_1_MB], ids=["two slots", "one slot"])
+def test_an_idle_worker_gives_back_all_but_a_few_batches(width):
+    plan, size = steps(40, width=width), MB * width // WIDTH_OF_1_MB
+    batches = loader(plan, persistent_workers=True)
+    burst = list(batches)
+    (worker,) = worker_ids(batches._iterator)
+    assert committed_bytes(worker) >= 40 * size
+    kept = burst[::10]
+    del burst
+    assert eventually(lambda: committed_bytes(worker) < (len(kept) + 6) * size)
+    assert committed_bytes(worker) >= (len(kept) + 4) * size
+    assert wrong(plan, list(batches)) == wrong(plan[::10], kept) == []
+
+
+@pytest.mark.slow
+def test_an_idle_worker_lets_go_of_batches_that_were_held_across_a_fork():
+    plan, before = steps(20, width=WIDTH_OF_1_MB), mapped_bytes()
+    batches = loader(plan, persistent_workers=True)
+    burst = list(batches)
+    (worker,) = worker_ids(batches._iterator)
+
+    def check_once_the_parent_has_let_go():
+        theirs.recv()
+        theirs.send(wrong(plan, burst))
+
+    ours, theirs = FORK.Pipe()
+    child = FORK.Process(target=check_once_the_parent_has_let_go, daemon=True)
+    child.start()
+    burst.clear()
+    assert eventually(lambda: committed_bytes(worker) == 0 and mapped_bytes() == before)
+    ours.send("check")
+    assert answer(ours) == []
+    child.join()
 
 
 def test_batches_outlive_their_workers_and_their_loader():
@@ -578,6 +638,46 @@ def test_segments_are_private_and_not_passed_to_other_programs():
         return {(stat.S_IMODE(path.stat().st_mode), os.get_inheritable(int(path.name))) for path in paths}
 
     assert in_worker(look) == {(0o600, False)}
+
+
+def set_dumpable(is_dumpable):
+    assert ctypes.CDLL(None).prctl(4, *map(ctypes.c_ulong, [is_dumpable, 0, 0, 0])) == 0
+
+
+def drop_capabilities():
+    """With them, root could open the descriptors of any process."""
+    header, none = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
+    assert ctypes.CDLL(None).capset(header, none) == 0
+
+
+@pytest.mark.parametrize("hidden_from", [0, 1, 5])
+def test_a_worker_that_hides_its_descriptors_still_delivers(hidden_from):
+    def collate(samples):
+        set_dumpable(samples[0]["step"] < hidden_from)
+        return tde.Collator()(samples)
+
+    def receive():
+        drop_capabilities()
+        plan = steps(12, width=WIDTH_OF_1_MB)
+        batches = list(loader(plan, collate))
+        assert {batch["image"].is_shared() for batch in batches} == {hidden_from == 0}  # As torch sends it.
+        return wrong(plan, batches) == []
+
+    assert isolated.in_fork(receive) == 0
+
+
+def test_a_worker_hands_descriptors_only_to_its_parent():
+    def describe(samples):
+        batch = tde.Collator()(samples)
+        _, (_, address) = ForkingPickler._extra_reducers[torch.Tensor](batch["image"])
+        return address, int(descriptors()[0].name)
+
+    batches = iter(loader(steps(1), describe, persistent_workers=True))
+    ((address, descriptor),), (worker,) = batches, worker_ids(batches)
+    copied = _ask_for_descriptor(address, worker, descriptor)
+    assert copied >= 0
+    os.close(copied)
+    assert isolated.in_fork(lambda: _ask_for_descriptor(address, worker, descriptor) == -1) == 0
 
 
 @table("options", {"device": {"device": "meta"}, "pin_memory": {"pin_memory": True}})

@@ -99,6 +99,15 @@ def mapped_bytes(process="self"):
     return sum(mapping.end - mapping.start for mapping in mappings(process))
 
 
+def committed_bytes(process):
+    """The memory in the segments that a worker has open."""
+    total = 0
+    for path in descriptors(process):
+        with contextlib.suppress(FileNotFoundError):
+            total += path.stat().st_blocks * 512
+    return total
+
+
 def place(tensor):
     """The segment that a tensor is in and its offset there, or None."""
     address = tensor.data_ptr()

@@ -1,6 +1,5 @@
 #include "core/memory/segment.h"
 
-#include <c10/core/CPUAllocator.h>
 #include <c10/util/ScopeExit.h>
 #include <c10/util/error.h>
 #include <fcntl.h>
@@ -13,6 +12,7 @@
 #include <filesystem>
 #include <random>
 
+#include "core/memory/leased_storage.h"
 #include "runtime/interpreter.h"
 
 namespace tde {
@@ -38,24 +38,6 @@ std::atomic<uint64_t> forks_descended = 0;
        "num_workers");
 }
 
-/// torch moves a storage to other memory in order to resize it or to share it again, and an ndarray
-/// over the old memory then holds only the storage. So the storage holds that memory too.
-class LeasedStorage final : public c10::StorageImpl {
- public:
-  LeasedStorage(int64_t bytes, c10::DataPtr data, std::shared_ptr<void> lease)
-      : StorageImpl(use_byte_size_t(), bytes, std::move(data), c10::GetCPUAllocator(),
-                    /*resizable=*/true),
-        lease_(std::move(lease)) {}
-
-  void release_resources() override {
-    StorageImpl::release_resources();
-    lease_.reset();
-  }
-
- private:
-  std::shared_ptr<void> lease_;
-};
-
 }  // namespace
 
 /// The counts follow it.
@@ -65,12 +47,12 @@ struct Segment::Header {
 };
 
 /// One count of a slot, which may be given up on any thread.
-class Segment::Lease {
+class Segment::Lease final : public c10::intrusive_ptr_target {
  public:
   Lease(std::shared_ptr<Segment> segment, int64_t slot) : segment(std::move(segment)), slot(slot) {}
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
-  ~Lease() {
+  ~Lease() override {
     if (is_inherited()) {
       return;
     }
@@ -78,11 +60,12 @@ class Segment::Lease {
       segment->retire();  // A child has a copy of the storage that no count knows of.
     }
     segment->count(slot) -= kOneStorage;
+    if (segment->on_unwanted_ != nullptr && segment->is_retired()) {
+      segment->on_unwanted_();
+    }
   }
 
   [[nodiscard]] bool is_inherited() const { return forks_descended != forks_descended_; }
-  /// The deleter of a storage's data, whose context is a shared pointer to its lease.
-  static void drop(void* context) { delete static_cast<std::shared_ptr<Lease>*>(context); }
 
   const std::shared_ptr<Segment> segment;
   const int64_t slot;
@@ -111,12 +94,17 @@ std::shared_ptr<Segment> Segment::create(int64_t slots, int64_t slot_bytes) {
   return segment;
 }
 
-std::shared_ptr<Segment> Segment::open(const Address& address) {
+std::shared_ptr<Segment> Segment::open(const Address& address, AskForDescriptor ask,
+                                       void (*on_unwanted)()) {
   auto segment = std::make_shared<Segment>(address);
+  segment->on_unwanted_ = on_unwanted;
   const std::string path = c10::str("/proc/", address.process, "/fd/", address.descriptor);
-  const int descriptor = ::open(path.c_str(), O_RDWR | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+  int descriptor = ::open(path.c_str(), O_RDWR | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
   const std::string cause =
       descriptor < 0 ? c10::utils::str_error(errno) : "it is another file now";
+  if (descriptor < 0) {
+    descriptor = ask(address.process, address.descriptor);
+  }
   const auto close_file = c10::make_scope_exit([descriptor] { close(descriptor); });
   uint64_t token = 0;
   if (descriptor < 0 || pread(descriptor, &token, sizeof(token), 0) != sizeof(token) ||
@@ -185,12 +173,15 @@ void Segment::retire() {
   header().is_retired = 1;
 }
 
+bool Segment::is_free(int64_t slot) const {
+  // A lease retires the segment before it gives up its count, so they are read the other way round.
+  return (count(slot) & kUsers) == 0 && !is_retired();
+}
+
 int64_t Segment::find_free() const {
   for (int64_t slot = 0; slot < address_.slots; ++slot) {
-    // A lease retires the segment before it gives up its count, so they are read the other way
-    // round.
-    if ((count(slot) & kUsers) == 0) {
-      return is_retired() ? -1 : slot;
+    if (is_free(slot)) {
+      return slot;
     }
   }
   return -1;
@@ -206,14 +197,32 @@ bool Segment::has_references_under_way() const {
                      [](const auto& each) { return (each & kReferences) != 0; });
 }
 
+int64_t Segment::trim(int64_t kept) {
+  // Neighbours go together, as a page is freed only if the hole covers all of it.
+  for (int64_t slot = 0; slot < address_.slots; ++slot) {
+    const int64_t first = slot;
+    int64_t freed = 0;
+    for (; slot < address_.slots && kept <= 0 && is_free(slot); ++slot) {
+      freed += std::exchange(committed_[slot], 0);
+    }
+    if (freed > 0) {
+      fallocate(descriptor_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset_of(first),
+                offset_of(slot) - offset_of(first));
+    } else if (slot < address_.slots && is_free(slot)) {
+      kept -= committed_[slot];
+    }
+  }
+  return kept;
+}
+
 c10::Storage Segment::take(int64_t slot, int64_t bytes) {
+  count(slot) += kOneTaking + kOneStorage;
+  c10::Storage storage = lend(slot, bytes);
   if (bytes > committed_[slot]) {
-    commit(header_bytes() + slot * address_.slot_bytes + committed_[slot],
-           bytes - committed_[slot]);
+    commit(offset_of(slot) + committed_[slot], bytes - committed_[slot]);
     committed_[slot] = bytes;
   }
-  count(slot) += kOneTaking + kOneStorage;
-  return lend(slot, bytes);
+  return storage;
 }
 
 uint64_t Segment::send(int64_t slot) {
@@ -236,18 +245,16 @@ c10::Storage Segment::receive(int64_t slot, uint64_t ticket, int64_t bytes) {
 }
 
 c10::Storage Segment::lend(int64_t slot, int64_t bytes) {
-  const auto lease = std::make_shared<Lease>(shared_from_this(), slot);
-  c10::DataPtr data(memory_ + header_bytes() + slot * address_.slot_bytes,
-                    new std::shared_ptr<Lease>(lease), Lease::drop, c10::kCPU);
-  return {c10::make_intrusive<LeasedStorage>(bytes, std::move(data), lease)};
+  return leased_storage(memory_ + offset_of(slot), bytes,
+                        c10::make_intrusive<Lease>(shared_from_this(), slot), /*resizable=*/true);
 }
 
 std::pair<Segment*, int64_t> Segment::slot_of(const c10::Storage& storage) {
-  const auto* lease = storage.data_ptr().cast_context<std::shared_ptr<Lease>>(Lease::drop);
-  if (lease == nullptr || (*lease)->is_inherited()) {
+  const Lease* lease = lease_of<Lease>(storage.data_ptr());
+  if (lease == nullptr || lease->is_inherited()) {
     return {nullptr, 0};
   }
-  return {(*lease)->segment.get(), (*lease)->slot};
+  return {lease->segment.get(), lease->slot};
 }
 
 }  // namespace tde

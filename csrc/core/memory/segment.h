@@ -8,6 +8,7 @@
 #pragma once
 
 #include <c10/core/Storage.h>
+#include <c10/util/FunctionRef.h>
 
 #include <atomic>
 #include <memory>
@@ -27,8 +28,12 @@ class Segment : public std::enable_shared_from_this<Segment> {
 
   /// Raises OSError if the system refuses. No memory is committed yet.
   static std::shared_ptr<Segment> create(int64_t slots, int64_t slot_bytes);
-  /// Raises OSError if its maker has ended.
-  static std::shared_ptr<Segment> open(const Address& address);
+  /// Gets a copy of another process's descriptor from that process itself, or returns -1.
+  using AskForDescriptor = c10::function_ref<int(int process, int descriptor)>;
+  /// Raises OSError if its maker has ended. `ask` is for a maker that /proc hides. `on_unwanted` is
+  /// called, on any thread, when a storage over the segment is freed and the segment is retired.
+  static std::shared_ptr<Segment> open(const Address& address, AskForDescriptor ask,
+                                       void (*on_unwanted)());
   /// Whether other processes will be able to open() what this one creates.
   static bool can_be_opened();
 
@@ -48,6 +53,9 @@ class Segment : public std::enable_shared_from_this<Segment> {
   [[nodiscard]] int64_t find_free() const;
   [[nodiscard]] bool is_unused() const;
   [[nodiscard]] bool has_references_under_way() const;
+  /// Gives the memory of free slots back to the system, except for about the first `kept` bytes.
+  /// Returns what is left of those.
+  int64_t trim(int64_t kept);
   /// A storage over a free slot. Its memory is committed first, so that no write can fault.
   c10::Storage take(int64_t slot, int64_t bytes);
   /// Counts a reference that is to be sent, and returns the ticket that goes with it.
@@ -66,9 +74,11 @@ class Segment : public std::enable_shared_from_this<Segment> {
   void map(int descriptor);
   void commit(int64_t offset, int64_t bytes) const;
   [[nodiscard]] int64_t header_bytes() const;
-  [[nodiscard]] int64_t total_bytes() const {
-    return header_bytes() + address_.slots * address_.slot_bytes;
+  [[nodiscard]] int64_t offset_of(int64_t slot) const {
+    return header_bytes() + slot * address_.slot_bytes;
   }
+  [[nodiscard]] int64_t total_bytes() const { return offset_of(address_.slots); }
+  [[nodiscard]] bool is_free(int64_t slot) const;
   [[nodiscard]] Header& header() const;
   [[nodiscard]] std::atomic<uint64_t>& count(int64_t slot) const;
   /// Takes over one count of the slot.
@@ -77,6 +87,7 @@ class Segment : public std::enable_shared_from_this<Segment> {
   Address address_;
   int descriptor_ = -1;  ///< Open only in the creator, where others find it.
   std::byte* memory_ = nullptr;
+  void (*on_unwanted_)() = nullptr;
   std::vector<int64_t> committed_;  ///< Bytes of each slot, in the creator.
   /// The storage last received for each slot, so that views of one storage arrive as such.
   std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> received_;

@@ -7,6 +7,8 @@
 #include <optional>
 #include <string>
 
+#include "core/memory/segment.h"
+
 namespace tde {
 
 /// Whether other processes can open the segments of this one.
@@ -18,6 +20,9 @@ c10::Storage allocate_in_segment(int64_t bytes);
 bool is_in_own_segment(const at::Tensor& tensor);
 /// Call it after each batch. It closes the segments that have long been idle.
 void age_segments();
+/// Call it at intervals. If nothing has been allocated since the last call, free memory beyond a
+/// few batches goes back to the system.
+void trim_idle_segments();
 
 /// A few bytes from which another process can make the same tensor, once. It keeps the memory from
 /// being reused until then. No value for a tensor that is more than a plain view of our own
@@ -27,7 +32,8 @@ std::optional<std::string> make_reference(const at::Tensor& tensor);
 /// Says whether to keep the segments of a process mapped between its batches. If it does, it must
 /// arrange for forget_segments_of() to be called.
 using KeepsMapped = c10::function_ref<bool(int process)>;
-at::Tensor follow_reference(std::string_view reference, KeepsMapped keeps_mapped);
+at::Tensor follow_reference(std::string_view reference, KeepsMapped keeps_mapped,
+                            Segment::AskForDescriptor ask);
 
 /// Each segment of that process is then unmapped with the last tensor over it.
 void forget_segments_of(int process);
