@@ -5,6 +5,7 @@ from types import ModuleType
 from groups import (
     busy,
     casts,
+    cliffs,
     constructors,
     copies,
     integration,
@@ -35,5 +36,6 @@ GROUPS: dict[str, ModuleType] = {
     "memory": memory,
     "kernels": kernels,
     "casts": casts,
+    "cliffs": cliffs,
     "scaling": scaling,
 }

@@ -30,6 +30,9 @@ inline constinit Imported take_pyarrow_apart("torch_dlpack_ext._adapters.pyarrow
 inline constinit Imported take_datasets_apart("torch_dlpack_ext._adapters.datasets", "take_apart");
 inline constinit Imported version_problem("torch_dlpack_ext._adapters.versions", "problem");
 inline constinit Imported refuse_outdated("torch_dlpack_ext._adapters.versions", "refuse");
+inline constinit Imported count_nulls("torch_dlpack_ext._adapters.versions", "count_nulls");
+inline constinit Imported needs_table("torch_dlpack_ext._adapters.versions", "needs_table");
+inline constinit Imported as_table("torch_dlpack_ext._adapters.versions", "as_table");
 inline constinit Imported of_nested_values("torch_dlpack_ext._adapters.objects",
                                            "of_nested_values");
 inline constinit Imported to_sparse_tensor("torch_dlpack_ext._adapters.scipy_sparse",

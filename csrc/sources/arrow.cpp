@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "runtime/upcalls.h"
 #include "sources/arrow_chunk.h"
 #include "sources/decimals.h"
 #include "sources/libraries.h"
@@ -27,6 +28,32 @@ Owned<Struct> take(py::handle capsule, const char* name) {
   return Owned<Struct>(given);
 }
 
+/// Whether a stream's message reports a KeyboardInterrupt in the Python code behind it. No
+/// exception can cross the interface, so pyarrow ends its message with the traceback, or with the
+/// class alone.
+bool reports_interrupt(std::string_view detail) {
+  constexpr std::string_view kMarker = "Python exception: ";
+  const size_t marker = detail.rfind(kMarker);
+  if (marker == std::string_view::npos) {
+    return false;
+  }
+  detail.remove_prefix(marker + kMarker.size());
+  detail = detail.substr(0, detail.find_last_not_of('\n') + 1);
+  detail.remove_prefix(detail.rfind('\n') + 1);
+  return detail.substr(0, detail.find(':')) == "KeyboardInterrupt";
+}
+
+/// `status` is an errno, unless the producer has made up a negative one.
+[[noreturn]] void raise_stream_error(int status, std::string_view detail) {
+  constexpr std::array kFaultsOfData{EINVAL, EDOM, ERANGE, EOVERFLOW, EILSEQ, ENOSYS, ENOTSUP};
+  const bool is_of_data = status < 0 || std::ranges::count(kFaultsOfData, status) > 0;
+  fail(reports_interrupt(detail) ? PyExc_KeyboardInterrupt
+       : status == ENOMEM        ? PyExc_MemoryError
+       : is_of_data              ? PyExc_ValueError
+                                 : PyExc_OSError,
+       "the Arrow stream failed: ", detail);
+}
+
 /// Calls one of a stream's callbacks, which may block or need the GIL on another thread.
 template <class Struct>
 Owned<Struct> pull(Stream& stream, int (*callback)(Stream*, Struct*)) {
@@ -43,18 +70,38 @@ Owned<Struct> pull(Stream& stream, int (*callback)(Stream*, Struct*)) {
   if (status != 0) {
     const char* detail =
         stream.get_last_error != nullptr ? stream.get_last_error(&stream) : nullptr;
-    fail(status == ENOMEM ? PyExc_MemoryError : PyExc_ValueError,
-         "the Arrow stream failed: ", detail != nullptr ? detail : std::strerror(status));
+    raise_stream_error(status, detail != nullptr ? detail : std::strerror(status));
   }
   return result;
 }
 
+/// Moves the one column out of a table's schema or chunk, and releases the rest. A chunk that marks
+/// the end of its stream is passed on.
+template <class Struct>
+Owned<Struct> only_column(Owned<Struct> table) {
+  if (table->release == nullptr) {
+    return table;
+  }
+  arrow::require_children(*table, 1);
+  if constexpr (std::is_same_v<Struct, Array>) {
+    if (table->offset != 0 || table->length != table->children[0]->length) {
+      malformed("expected a table's chunk to have just the rows of its column");
+    }
+  }
+  return Owned<Struct>(*table->children[0]);
+}
+
 /// The structs of a chunk take most of a kilobyte for each column, so they are released at once if
 /// the stream `holds_buffers`. The first is always kept, as a tensor may share it.
-void read_chunks(Owned<Stream> stream, bool holds_buffers, Column& column, HeldChunks& held) {
+void read_chunks(Owned<Stream> stream, bool holds_buffers, bool is_in_table, Column& column,
+                 HeldChunks& held) {
+  const auto next = [&] {
+    Owned<Array> chunk = pull(*stream, stream->get_next);
+    return is_in_table ? only_column(std::move(chunk)) : std::move(chunk);
+  };
   int64_t rows = 0;
-  while (held.chunks.emplace_back(pull(*stream, stream->get_next))->release != nullptr) {
-    arrow::append_chunk(column, *held.chunks.back());
+  while (held.chunks.emplace_back(next())->release != nullptr) {
+    arrow::append_chunk(column, *held.chunks.back(), held.gathered);
     rows += held.chunks.back()->length;
     if (rows > kMaxBytes) {
       malformed("length ", rows, " is out of range");
@@ -81,7 +128,17 @@ void leave_fields_unread(Column& table) {
 std::optional<ArrowImport> import_arrow(py::handle object, const Traits& traits, Offer offer,
                                         TypeFilter is_split, Refusal& refusal,
                                         TypeFilter is_wanted) {
-  PyObject* result = PyObject_CallMethodNoArgs(object.ptr(), attribute_of(offer));
+  py::object exporter = hold(object);
+  if (traits.library->exports_by_table && offer == Offer::ArrowStream) {
+    exporter = upcall::as_table(object);
+    if (exporter.is_none()) {
+      return std::nullopt;
+    }
+  }
+  // The first versions of polars have no default for the requested schema.
+  PyObject* result = traits.library->exports_by_table
+                         ? PyObject_CallMethodOneArg(exporter.ptr(), attribute_of(offer), Py_None)
+                         : PyObject_CallMethodNoArgs(exporter.ptr(), attribute_of(offer));
   if (result == nullptr) {
     return refusal.declined();
   }
@@ -106,16 +163,17 @@ std::optional<ArrowImport> import_arrow(py::handle object, const Traits& traits,
     if (!read_schema(std::move(schema))) {
       return std::nullopt;
     }
-    arrow::append_chunk(column, *held->chunks.back());
+    arrow::append_chunk(column, *held->chunks.back(), held->gathered);
   } else {
     Owned<Stream> stream = take<Stream>(exported, "arrow_array_stream");
-    if (!read_schema(pull(*stream, stream->get_schema))) {
+    const bool is_in_table = !exporter.is(object);
+    Owned<Schema> schema = pull(*stream, stream->get_schema);
+    if (!read_schema(is_in_table ? only_column(std::move(schema)) : std::move(schema))) {
       return std::nullopt;
     }
-
     read_chunks(std::move(stream),
                 traits.is_library_class && traits.library->stream_holds_buffers && !held->schema,
-                column, *held);
+                is_in_table, column, *held);
   }
   for (Column& each :
        column.form == Column::Form::Struct ? std::span(column.children) : std::span(&column, 1)) {

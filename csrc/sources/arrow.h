@@ -1,6 +1,7 @@
 // The Arrow PyCapsule interface: arrays, chunked arrays, record batches and tables.
 #pragma once
 
+#include "sources/arrow_gather.h"
 #include "sources/arrow_schema.h"
 #include "sources/classify.h"
 #include "sources/reading.h"
@@ -19,6 +20,7 @@ struct HeldChunks {
   /// Held in place of the chunks that were released.
   std::optional<arrow::Owned<arrow::Stream>> stream{};
   std::vector<c10::DataPtr> converted{};  ///< What the Column points to in place of decimals.
+  arrow::Arena gathered{};  ///< What it points to in place of a large source's values.
 };
 
 struct ArrowImport {

@@ -1,11 +1,12 @@
 // Checks an untrusted Arrow array against its Column, and records it as one more chunk.
 #pragma once
 
-#include "sources/arrow_abi.h"
+#include "sources/arrow_gather.h"
 
 namespace tde::arrow {
 
-/// The chunk points into the array's buffers. An array with no rows is checked and left out.
-void append_chunk(Column& column, const Array& array);
+/// The chunk points into the array's buffers, or into `arena`. Only what its rows use is sure to be
+/// checked, and what is not checked is no part of the chunk. An array with no rows is left out.
+void append_chunk(Column& column, const Array& array, Arena& arena);
 
 }  // namespace tde::arrow

@@ -113,6 +113,9 @@ bool has_items_of(PyTypeObject* type, PyTypeObject* base) {
     const PyObject* found = _PyType_Lookup(type, attribute_of(static_cast<Offer>(offer)));
     traits.offers |= static_cast<unsigned>(found != nullptr && found != Py_None) << offer;
   }
+  if (library->exports_by_table) {
+    traits.offers |= offer_bit(Offer::ArrowStream);
+  }
   traits.is_sequence = PySequence_Check(object.ptr()) != 0;
   traits.agrees =
       library_class && has_items_of(type, reinterpret_cast<PyTypeObject*>(library_class.ptr()));

@@ -7,6 +7,7 @@
 #include "runtime/upcalls.h"
 #include "sources/pandas.h"
 #include "sources/pillow.h"
+#include "sources/protocols.h"
 #include "sources/pyarrow.h"
 #include "sources/pyarrow_table.h"
 
@@ -16,6 +17,17 @@ namespace {
 Reading refuse_sparse(py::handle object, const Traits& /*traits*/, Attempt& /*attempt*/) {
   fail(PyExc_TypeError, "expected a dense array, but found the sparse ", type_name(object),
        "; call .toarray() first, or as_tensors() for a sparse tensor");
+}
+
+/// Such an object offers only __array__, which turns nulls into NaN.
+Reading read_outdated(py::handle object, const Traits& traits, Attempt& attempt) {
+  if (attempt.is_for_batch) {
+    upcall::refuse_outdated(object);
+  }
+  if (const auto nulls = upcall::count_nulls(object).cast<int64_t>(); nulls > 0) {
+    raise_nulls(nulls, "");
+  }
+  return try_protocols(object, traits, attempt);
 }
 
 constexpr Library kUnknownLibrary;
@@ -51,19 +63,22 @@ constexpr std::array kLibraries{
     Library{.package = "pandas",
             .immutable = true,
             .read = read_pandas,
-
             .take_apart = &upcall::take_pandas_apart,
             .by_position = "iloc"},
     // Its Arrow export has no shape and no mode, so only its own reader can use it.
     Library{
         .package = "PIL.Image", .class_suffix = "Image", .skipped = kArrow, .read = read_pillow},
-    Library{.package = "polars", .immutable = true, .take_apart = &upcall::take_polars_apart},
+    Library{.package = "polars",
+            .immutable = true,
+            .has_old_versions = true,
+            .take_apart = &upcall::take_polars_apart},
     // Its DLPack export of tensors has the wrong strides for some permutations, and hides nulls.
     Library{.package = "pyarrow",
             .class_suffix = "FixedShapeTensorArray",
             .immutable = true,
             .skipped = kDLPack,
-            .has_wrong_dlpack = true},
+            .has_wrong_dlpack = true,
+            .has_old_versions = true},
     Library{.package = "pyarrow",
             .class_suffix = "FixedShapeTensorScalar",
             .immutable = true,
@@ -72,14 +87,18 @@ constexpr std::array kLibraries{
     Library{.package = "pyarrow",
             .class_suffix = "ExtensionArray",
             .immutable = true,
-            .skipped = kDLPack},
+            .skipped = kDLPack,
+            .has_old_versions = true},
     Library{.package = "pyarrow",
             .class_suffix = "ExtensionScalar",
             .immutable = true,
             .read = read_pyarrow_extension_row},
     // It declines DLPack for every list, and its exception costs more than the conversion.
-    Library{
-        .package = "pyarrow", .class_suffix = "ListArray", .immutable = true, .skipped = kDLPack},
+    Library{.package = "pyarrow",
+            .class_suffix = "ListArray",
+            .immutable = true,
+            .skipped = kDLPack,
+            .has_old_versions = true},
     Library{.package = "pyarrow",
             .class_suffix = "ListScalar",
             .immutable = true,
@@ -88,16 +107,19 @@ constexpr std::array kLibraries{
             .class_suffix = ".ChunkedArray",
             .immutable = true,
             .stream_holds_buffers = true,
+            .has_old_versions = true,
             .take_apart = &upcall::take_pyarrow_apart},
     Library{.package = "pyarrow",
             .class_suffix = ".Table",
             .immutable = true,
             .stream_holds_buffers = true,
+            .has_old_versions = true,
             .read = read_pyarrow_table,
             .take_apart = &upcall::take_pyarrow_apart},
     Library{.package = "pyarrow",
             .binary = "/libarrow",
             .immutable = true,
+            .has_old_versions = true,
             .take_apart = &upcall::take_pyarrow_apart},
     Library{.package = "scipy.sparse", .read = refuse_sparse, .is_sparse = true},
     Library{.package = "tensordict", .is_container = true},
@@ -107,6 +129,34 @@ constexpr std::array kLibraries{
     Library{.package = "xarray", .skipped = kArrow, .yields = Yields::NoRows},
     Library{.package = "zarr"},
 };
+
+template <class Change>
+constexpr auto changed_libraries(Change change) {
+  auto rows = kLibraries;
+  std::ranges::for_each(rows, change);
+  return rows;
+}
+
+constexpr auto kOutdatedLibraries = changed_libraries([](Library& row) {
+  row.skipped |= kArrow;
+  row.read = read_outdated;
+  row.take_apart = &upcall::refuse_outdated;
+});
+
+constexpr auto kLibrariesByTable =
+    changed_libraries([](Library& row) { row.exports_by_table = true; });
+
+/// What a row of kLibraries is for the version of its library that is loaded.
+const Library* for_version(const Library* row, py::handle library_class) {
+  if (!row->has_old_versions) {
+    return row;
+  }
+  const size_t index = row - kLibraries.begin();
+  if (!upcall::version_problem(library_class).is_none()) {
+    return &kOutdatedLibraries.at(index);
+  }
+  return upcall::needs_table(library_class).cast<bool>() ? &kLibrariesByTable.at(index) : row;
+}
 
 }  // namespace
 
@@ -126,7 +176,7 @@ std::pair<const Library*, py::object> library_of_class(PyTypeObject* type) {
       matched = hold(base);
     }
   }
-  return {matched ? best : &kUnknownLibrary, matched};
+  return {matched ? for_version(best, matched) : &kUnknownLibrary, matched};
 }
 
 const Library& library_of_function(void* function) {

@@ -30,6 +30,10 @@ struct Library {
   /// The stream of an object of just this class exports buffers that it holds until it is released,
   /// so that the struct of each chunk need not be kept.
   bool stream_holds_buffers = false;
+  /// Its older versions need other rules, and _adapters/versions.py says which those are.
+  bool has_old_versions = false;
+  /// An object of an older version whose Arrow stream is that of versions.as_table().
+  bool exports_by_table = false;
   /// Reads its objects, in place of try_protocols().
   Reading (*read)(py::handle, const Traits&, Attempt&) = nullptr;
 

@@ -336,7 +336,7 @@ def test_capsules_cannot_be_used_twice():
 )
 def test_a_failing_stream_gives_its_message(column, chunks):
     producer = StreamProducer(column, chunks)
-    with pytest.raises(ValueError, match="the disk is on fire"):
+    with pytest.raises(OSError, match="the disk is on fire"):
         tde.tensor(producer)
     assert producer.released
 
@@ -347,3 +347,24 @@ def test_a_stream_with_a_null_callback_is_refused(field):
     with pytest.raises(ValueError, match="callback"):
         tde.tensor(producer)
     assert producer.released
+
+
+@pytest.mark.parametrize("call", [tde.as_tensors, tde.tensor, tde.stack])
+@pytest.mark.parametrize(
+    ("error", "raised"),
+    [
+        (KeyboardInterrupt(), KeyboardInterrupt),
+        (KeyboardInterrupt("stop"), KeyboardInterrupt),
+        (FileNotFoundError("gone"), OSError),
+        (MemoryError(), MemoryError),
+        (ValueError("KeyboardInterrupt"), ValueError),
+    ],
+    ids=repr,
+)
+def test_an_error_behind_a_stream_keeps_its_kind(call, error, raised):
+    def batches():
+        yield pa.record_batch({"a": [1]})
+        raise error
+
+    with pytest.raises(raised):
+        call(pa.RecordBatchReader.from_batches(pa.schema({"a": pa.int64()}), batches()))
