@@ -124,16 +124,6 @@ def refill(batch: torch.Tensor, mask: torch.Tensor, value: complex) -> torch.Ten
     return torch.where(mask, batch, batch.new_full((), value)).contiguous()
 
 
-def with_nones(zeros: torch.Tensor, ones: torch.Tensor) -> Any:
-    """A column as nested lists of tensors and None, given it with its nulls as 0 and again as 1."""
-    is_null = (zeros == 0) & (ones == 1)
-    if not is_null.any():
-        return zeros
-    if zeros.ndim > 1:
-        return [with_nones(*pair) for pair in zip(zeros, ones, strict=True)]
-    return [None if null else value for value, null in zip(zeros, is_null.tolist(), strict=True)]
-
-
 def fill_runs(result: torch.Tensor, values: torch.Tensor) -> None:
     """Gives a contiguous device tensor the values of a host one, with a fill for each run of equal values."""
     distinct, lengths = values.view(-1).unique_consecutive(return_counts=True)

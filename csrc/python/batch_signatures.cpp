@@ -6,7 +6,6 @@
 #include "assemble/tree/as_tensors.h"
 #include "assemble/tree/collator.h"
 #include "runtime/torch_python.h"
-#include "runtime/upcalls.h"
 
 namespace tde {
 namespace {
@@ -29,10 +28,11 @@ constexpr std::array<Parameter, static_cast<size_t>(Arg::Count)> kParameters{{
     {"side", "'right'", "str"},
     {"length"},
     {"multiple_of", "1"},
-    {"truncate", "False", "bool"},
+    {"truncate", "False"},
     {"return_mask", "False", "bool"},
     {"nulls"},
     {"categories"},
+    {"precedents"},
     {"dtype", "None", "ScalarType?"},
     {"float_dtype", "None", "ScalarType?"},
     {"permute"},
@@ -78,13 +78,17 @@ TransformArguments transform_of(const BatchArguments& given) {
 }
 
 TreeArguments tree_of(const BatchArguments& given) {
-  return {given[Arg::Fields], dtype_of(given[Arg::FloatDtype]), given[Arg::Nulls],
-          given[Arg::Categories], place_of(given)};
+  return {given[Arg::Fields],
+          dtype_of(given[Arg::FloatDtype]),
+          given[Arg::Nulls],
+          given[Arg::Categories],
+          place_of(given),
+          PyDict_CheckExact(given[Arg::Precedents].ptr()) ? given[Arg::Precedents] : py::handle()};
 }
 
 py::object run_stack(const BatchArguments& given) {
-  return stack(given[Arg::Arrays], {dtype_of(given[Arg::Dtype]), transform_of(given),
-                                    given[Arg::Out], place_of(given)});
+  return stack(given[Arg::Arrays], {dtype_of(given[Arg::Dtype]), given[Arg::Nulls],
+                                    transform_of(given), given[Arg::Out], place_of(given)});
 }
 
 py::object run_pad(const BatchArguments& given) {
@@ -92,20 +96,15 @@ py::object run_pad(const BatchArguments& given) {
     fail(PyExc_TypeError, "expected pad()'s side to be a str, but found ",
          type_name(given[Arg::Side]));
   }
-  auto [batch, mask] =
-      pad(given[Arg::Rows],
-          {given[Arg::Dim], given[Arg::Value], given[Arg::Side].cast<std::string_view>(),
-           given[Arg::Length], given[Arg::MultipleOf], flag_of(given[Arg::Truncate]),
-           flag_of(given[Arg::ReturnMask]), given[Arg::Nulls], dtype_of(given[Arg::Dtype]),
-           transform_of(given), place_of(given)});
-  py::object result = wrap_tensor(std::move(batch));
-  return mask.defined() ? py::object(py::make_tuple(result, wrap_tensor(std::move(mask)))) : result;
+  return pad(given[Arg::Rows],
+             {given[Arg::Dim], given[Arg::Value], given[Arg::Side].cast<std::string_view>(),
+              given[Arg::Length], given[Arg::MultipleOf], given[Arg::Truncate],
+              flag_of(given[Arg::ReturnMask]), given[Arg::Nulls], dtype_of(given[Arg::Dtype]),
+              transform_of(given), place_of(given)});
 }
 
 py::object run_pack(const BatchArguments& given) {
-  auto [values, offsets] =
-      pack(given[Arg::Rows], dtype_of(given[Arg::Dtype]), given[Arg::Nulls], place_of(given));
-  return upcall::packed_class(wrap_tensor(std::move(values)), wrap_tensor(std::move(offsets)));
+  return pack(given[Arg::Rows], dtype_of(given[Arg::Dtype]), given[Arg::Nulls], place_of(given));
 }
 
 py::object run_as_tensors(const BatchArguments& given) {
@@ -125,13 +124,15 @@ std::vector<Arg> with_place(std::vector<Arg> own) {
 
 const std::vector<Arg> kOfTrees =
     with_place({Arg::Data, Arg::Fields, Arg::FloatDtype, Arg::Nulls, Arg::Categories});
+const std::vector<Arg> kOfCollators = with_place(
+    {Arg::Data, Arg::Fields, Arg::FloatDtype, Arg::Nulls, Arg::Categories, Arg::Precedents});
 
 }  // namespace
 
-const BatchSignature kStack{
-    "stack",
-    with_place({Arg::Arrays, Arg::Dtype, Arg::Permute, Arg::Scale, Arg::Mean, Arg::Std, Arg::Out}),
-    run_stack};
+const BatchSignature kStack{"stack",
+                            with_place({Arg::Arrays, Arg::Nulls, Arg::Dtype, Arg::Permute,
+                                        Arg::Scale, Arg::Mean, Arg::Std, Arg::Out}),
+                            run_stack};
 const BatchSignature kPad{"pad",
                           with_place({Arg::Rows, Arg::Dim, Arg::Value, Arg::Side, Arg::Length,
                                       Arg::MultipleOf, Arg::Truncate, Arg::ReturnMask, Arg::Nulls,
@@ -139,8 +140,8 @@ const BatchSignature kPad{"pad",
                           run_pad};
 const BatchSignature kPack{"pack", with_place({Arg::Rows, Arg::Dtype, Arg::Nulls}), run_pack};
 const BatchSignature kAsTensors{"as_tensors", kOfTrees, run_as_tensors, 2};
-const BatchSignature kCollateHere{"_collate_here", kOfTrees, run_collator<false>, 2};
-const BatchSignature kCollateForParent{"_collate_for_parent", kOfTrees, run_collator<true>, 2};
+const BatchSignature kCollateHere{"_collate_here", kOfCollators, run_collator<false>, 2};
+const BatchSignature kCollateForParent{"_collate_for_parent", kOfCollators, run_collator<true>, 2};
 
 BatchArguments::BatchArguments() {
   // The first call is made while the module loads, when no other thread can reach it.

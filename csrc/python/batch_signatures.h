@@ -23,6 +23,7 @@ enum class Arg : uint8_t {
   ReturnMask,
   Nulls,
   Categories,
+  Precedents,
   Dtype,
   FloatDtype,
   Permute,

@@ -48,6 +48,7 @@ constexpr const char* kStackManual =
 `arrays` is a sequence of samples, or an array whose first axis is the batch. Each value
 becomes (x * scale - mean) / std, rounded once to `dtype`. `mean` and `std` broadcast against
 a sample as it is given, and `permute` then reorders its axes: (2, 0, 1) turns HWC into CHW.
+`nulls` is the number for a missing value, or for each value of a missing sample.
 `out` is any destination that copy_into takes. It is returned, or on an error left untouched.)";
 
 constexpr const char* kPadManual =
@@ -55,9 +56,10 @@ constexpr const char* kPadManual =
 
 `rows` is a sequence of samples, or a list column of Arrow, polars or pandas. Each padded axis
 gets `length`, or else the longest, rounded up to `multiple_of`, and is filled with `value` on
-the given `side`. A longer row is an error unless `truncate`, which keeps its start. With
-`return_mask`, the result is the batch and a bool mask that is True on real values. With
-`nulls`, a null value becomes that number and a null row is empty. The rest is as in stack.)";
+the given `side`. A longer row is an error unless `truncate`, which keeps its start, or as
+'left' its end. With `return_mask`, the result is the batch and a bool mask that is True on real
+values. With `nulls`, a null value becomes that number and a null row is empty. The rest is as
+in stack.)";
 
 constexpr const char* kPackManual =
     R"(Join rows of different lengths along their first axis, as Packed(values, offsets).

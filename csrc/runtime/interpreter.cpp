@@ -157,4 +157,10 @@ void warn_from_any_thread(const std::string& message) {
   TORCH_WARN(message);
 }
 
+std::string brief_repr(py::handle value) {
+  static Imported shortened("reprlib", "repr");
+  const bool is_short = PyUnicode_Check(value.ptr()) && PyUnicode_GET_LENGTH(value.ptr()) <= 200;
+  return is_short ? std::string(py::repr(value)) : shortened.get()(value).cast<std::string>();
+}
+
 }  // namespace tde

@@ -154,4 +154,11 @@ class Owner {
   std::unique_ptr<void, Deleter> held_{nullptr, nullptr};
 };
 
+/// The start of an object's repr, for a message.
+std::string brief_repr(py::handle value);
+
+inline py::list nones(int64_t count) {
+  return py::list(py::make_tuple(py::none()) * py::int_(count));
+}
+
 }  // namespace tde

@@ -14,17 +14,6 @@
 #include "runtime/native_stack.h"
 
 namespace tde {
-namespace {
-
-bool overrides_torch_function(py::handle tensor) {
-  static PyObject* const name = intern("__torch_function__");
-  static Imported disabled("torch._C", "_disabled_torch_function_impl");
-  return !is_exact_tensor(tensor) &&
-         at::impl::PythonTorchFunctionTLS::get_disabled_state() == at::impl::ENABLED &&
-         !disabled.get().is(py::object(tensor.attr(name)));
-}
-
-}  // namespace
 
 PyTypeObject* tensor_class() {
   return reinterpret_cast<PyTypeObject*>(THPVariableClass);
@@ -98,6 +87,14 @@ void warn_if_tracing(const char* function) {
 
 bool is_tracing() {
   return torch::jit::tracer::isTracing();
+}
+
+bool overrides_torch_function(py::handle tensor) {
+  static PyObject* const name = intern("__torch_function__");
+  static Imported disabled("torch._C", "_disabled_torch_function_impl");
+  return !is_exact_tensor(tensor) &&
+         at::impl::PythonTorchFunctionTLS::get_disabled_state() == at::impl::ENABLED &&
+         !disabled.get().is(py::object(tensor.attr(name)));
 }
 
 bool has_torch_function(py::handle tensor) {

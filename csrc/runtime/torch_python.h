@@ -38,6 +38,8 @@ void initialize_device(c10::Device device);
 void warn_if_tracing(const char* function);
 bool is_tracing();
 
+/// Whether the tensor's own class is waiting to see calls on it.
+bool overrides_torch_function(py::handle tensor);
 /// Whether a mode, or the tensor's own class, is waiting to see calls on `tensor`.
 bool has_torch_function(py::handle tensor);
 /// Offers a call to the active modes, and then to the class of `tensor`, which may be null.

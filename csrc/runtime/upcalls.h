@@ -11,11 +11,11 @@ inline constinit Imported transform("torch_dlpack_ext._aten", "transform");
 inline constinit Imported scatter("torch_dlpack_ext._aten", "scatter");
 inline constinit Imported refill("torch_dlpack_ext._aten", "refill");
 inline constinit Imported fill_runs("torch_dlpack_ext._aten", "fill_runs");
-inline constinit Imported with_nones("torch_dlpack_ext._aten", "with_nones");
 
 // The forms in which an adapter answers.
 inline constinit Imported stored_class("torch_dlpack_ext._adapters.forms", "Stored");
 inline constinit Imported items_class("torch_dlpack_ext._adapters.forms", "Items");
+inline constinit Imported times_class("torch_dlpack_ext._adapters.forms", "Times");
 inline constinit Imported arrow_column_class("torch_dlpack_ext._adapters.forms", "ArrowColumn");
 inline constinit Imported blocks_class("torch_dlpack_ext._adapters.forms", "Blocks");
 inline constinit Imported unfit_class("torch_dlpack_ext._adapters.forms", "Unfit");
@@ -35,8 +35,22 @@ inline constinit Imported needs_table("torch_dlpack_ext._adapters.versions", "ne
 inline constinit Imported as_table("torch_dlpack_ext._adapters.versions", "as_table");
 inline constinit Imported of_nested_values("torch_dlpack_ext._adapters.objects",
                                            "of_nested_values");
+inline constinit Imported take_scalar_apart("torch_dlpack_ext._adapters.objects",
+                                            "take_scalar_apart");
+inline constinit Imported with_text_for_nulls("torch_dlpack_ext._adapters.objects",
+                                              "with_text_for_nulls");
+inline constinit Imported fields_of_rows("torch_dlpack_ext._adapters.objects", "fields_of_rows");
 inline constinit Imported to_sparse_tensor("torch_dlpack_ext._adapters.scipy_sparse",
                                            "to_sparse_tensor");
+inline constinit Imported fields_of_container("torch_dlpack_ext._adapters.containers",
+                                              "take_apart");
+inline constinit Imported rebuild_container("torch_dlpack_ext._adapters.containers", "rebuild");
+inline constinit Imported is_only_storage("torch_dlpack_ext._adapters.extensions",
+                                          "is_only_storage");
+inline constinit Imported rows_of_tensors("torch_dlpack_ext._adapters.extensions",
+                                          "rows_of_tensors");
+inline constinit Imported clash_of_labels("torch_dlpack_ext._adapters.samples", "clash_of_labels");
+
 inline constinit Imported standard_typestr("torch_dlpack_ext._adapters.typestr",
                                            "standard_typestr");
 inline constinit Imported to_ndarray("torch_dlpack_ext._adapters.ndarray_export", "to_ndarray");
@@ -45,9 +59,15 @@ inline constinit Imported to_ndarray("torch_dlpack_ext._adapters.ndarray_export"
 inline constinit Imported packed_class("torch_dlpack_ext._packed", "Packed");
 inline constinit Imported types_with_property("torch_dlpack_ext._subclasses.device_types",
                                               "TYPES_WITH_PROPERTY");
+inline constinit Imported stack_subclasses("torch_dlpack_ext._subclasses.batches",
+                                           "stack_subclasses");
+inline constinit Imported with_class_of("torch_dlpack_ext._subclasses.batches", "with_class_of");
 
-// The constructors as Python sees them, so that torch-function modes see the calls too.
+// The native functions as Python sees them: to call them through the modes, or to recognise them.
 inline constinit Imported as_tensor("torch_dlpack_ext._C", "as_tensor");
 inline constinit Imported asarray("torch_dlpack_ext._C", "asarray");
+inline constinit Imported stack("torch_dlpack_ext._C", "stack");
+inline constinit Imported pad("torch_dlpack_ext._C", "pad");
+inline constinit Imported pack("torch_dlpack_ext._C", "pack");
 
 }  // namespace tde::upcall

@@ -35,7 +35,8 @@ Reading read_array_method(py::handle object, Attempt& attempt) {
          type_name(array));
   }
   static Imported is_masked("numpy.ma", "is_masked");
-  if (classify(array).library->has_mask && py::bool_(is_masked.get()(array))) {
+  if ((classify(array).library->has_mask && py::bool_(is_masked(array))) ||
+      (attempt.is_for_batch && holds_times_or_records(array))) {
     return {std::nullopt, array};
   }
   const bool is_private = is_private_ndarray(array);

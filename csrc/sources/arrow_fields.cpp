@@ -77,34 +77,89 @@ void add_nulls_of(const Chunk& parent, arrow::Array& field, std::string_view for
   field.null_count = -1;
 }
 
+/// The child or the dictionary of `node` in which the rows of its `type` lie.
+template <class Struct>
+Struct*& inner_of(Struct& node, const Column& type) {
+  if (type.form == Column::Form::Dictionary) {
+    if (node.dictionary == nullptr) {
+      arrow::malformed("dictionary is NULL");
+    }
+    return node.dictionary;
+  }
+  const bool has_runs = type.form == Column::Form::Runs;
+  arrow::require_children(node, has_runs ? 2 : 1);
+  return node.children[has_runs ? 1 : 0];
+}
+
+arrow::Owned<arrow::Schema> field_of(const arrow::Schema& whole, const arrow::Schema& /*schema*/,
+                                     size_t index, const SharedTable& table) {
+  return borrow(*whole.children[index], table);
+}
+
+arrow::Owned<arrow::Array> field_of(const arrow::Array& whole, const arrow::Schema& schema,
+                                    size_t index, const SharedTable& table) {
+  arrow::require_children(whole, schema.n_children);
+  arrow::Owned<arrow::Array> owned = borrow(*whole.children[index], table);
+  arrow::Array& field = *owned;
+  if (std::min({whole.offset, whole.length, field.offset}) < 0 ||
+      std::max({whole.offset, whole.length, field.offset}) > kMaxBytes ||
+      field.length < whole.offset + whole.length) {
+    arrow::malformed("the length or offset of a struct does not fit its field of length ",
+                     field.length);
+  }
+  // A count of nulls with no buffer for them is left as it is, for the consumer to refuse.
+  const bool has_validity =
+      field.n_buffers < 1 || (field.buffers != nullptr && field.buffers[0] != nullptr);
+  if (field.null_count > 0 && has_validity && field.length != whole.length) {
+    field.null_count = -1;
+  }
+  field.offset += whole.offset;
+  field.length = whole.length;
+  if (whole.null_count != 0 && whole.n_buffers > 0 && whole.buffers != nullptr) {
+    Column rows;
+    rows.chunks.push_back({.validity = static_cast<const std::byte*>(whole.buffers[0]),
+                           .first = whole.offset,
+                           .length = whole.length});
+    if (Cursor::over(rows, 0).count_nulls() > 0) {
+      add_nulls_of(rows.chunks[0], field, schema.children[index]->format);
+    }
+  }
+  return owned;
+}
+
+/// As borrow(), with the struct at the leaf of `type` replaced by one of its fields.
+template <class Struct>
+arrow::Owned<Struct> project(Struct node, arrow::Schema schema, const Column& type, size_t index,
+                             const SharedTable& table) {
+  if (type.form == Column::Form::Struct) {
+    return field_of(node, schema, index, table);
+  }
+  arrow::Owned<Struct> field =
+      project(*inner_of(node, type), *inner_of(schema, type), type.children.front(), index, table);
+  arrow::Owned<Struct> copy = borrow(node, table);
+  std::swap(*inner_of(*copy, type),
+            *field);  // The borrowed struct is released in the field's place.
+  if constexpr (std::is_same_v<Struct, arrow::Schema>) {
+    copy->metadata = nullptr;  // An extension type describes the struct, and not one field of it.
+  }
+  return copy;
+}
+
 struct FieldStream {
   SharedTable table;
-  const arrow::Schema* schema;
+  arrow::Owned<arrow::Schema> schema;
   std::vector<arrow::Owned<arrow::Array>> chunks{};
   size_t next = 0;
 };
 
 /// Everything that can fail is done here, since a stream's callbacks must not throw.
 std::unique_ptr<FieldStream> prepare_field(const SharedTable& table, size_t index) {
-  const arrow::Schema* schema = (*table->held->schema)->children[index];
-  borrow(*schema, table);
-  auto stream = std::make_unique<FieldStream>(FieldStream{table, schema});
-  size_t chunk = 0;
+  const arrow::Schema& schema = **table->held->schema;
+  auto stream = std::make_unique<FieldStream>(
+      FieldStream{table, project(schema, schema, table->column, index, table)});
   for (arrow::Owned<arrow::Array>& whole : table->held->chunks) {
-    if (whole->length == 0) {
-      continue;
-    }
-    arrow::Array& field = *stream->chunks.emplace_back(borrow(*whole->children[index], table));
-    // A count of nulls with no buffer for them is left as it is, for the consumer to refuse.
-    const bool has_validity =
-        field.n_buffers < 1 || (field.buffers != nullptr && field.buffers[0] != nullptr);
-    if (field.null_count > 0 && has_validity && field.length != whole->length) {
-      field.null_count = -1;
-    }
-    field.offset += whole->offset;
-    field.length = whole->length;
-    if (const Cursor rows = Cursor::over(table->column, chunk++); rows.count_nulls() > 0) {
-      add_nulls_of(rows.stored(), field, schema->format);
+    if (whole->length > 0) {
+      stream->chunks.push_back(project(*whole, schema, table->column, index, table));
     }
   }
   return stream;
@@ -120,7 +175,7 @@ py::capsule export_field(const SharedTable& table, size_t index) {
   using arrow::Stream;
   Stream stream{.get_schema =
                     [](Stream* self, arrow::Schema* out) {
-                      const auto& field = *static_cast<FieldStream*>(self->private_data);
+                      auto& field = *static_cast<FieldStream*>(self->private_data);
                       try {
                         hand_over(borrow(*field.schema, field.table), out);
                         return 0;
@@ -159,13 +214,18 @@ py::list split_arrow_struct(ArrowImport table) {
       SplitTable{std::move(table.column), held, Owner(std::move(table.held))});
   const int64_t rows = shared->column.rows();
   py::list columns;
-  for (size_t index = 0; index < shared->column.children.size(); ++index) {
-    const std::string& name = shared->column.children[index].name;
+  for (size_t index = 0; index < shared->column.leaf().children.size(); ++index) {
+    const std::string& name = shared->column.leaf().children[index].name;
     const py::cpp_function exporter([shared, index] { return export_field(shared, index); });
     columns.append(py::make_tuple(steal_or_throw(PyUnicode_FromString(name.c_str())),
                                   upcall::arrow_column_class(exporter, rows)));
   }
   return columns;
+}
+
+py::object rows_of_tensors(ArrowImport column) {
+  const py::bytes metadata(*column.column.tensor_metadata);
+  return upcall::rows_of_tensors(split_arrow_struct(std::move(column)), metadata);
 }
 
 }  // namespace tde

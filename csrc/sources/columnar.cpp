@@ -1,10 +1,12 @@
 #include "sources/columnar.h"
 
+#include <ranges>
 #include "runtime/upcalls.h"
 #include "sources/arrow.h"
 #include "sources/arrow_fields.h"
 #include "sources/libraries.h"
 #include "sources/matrix.h"
+#include "sources/numpy.h"
 
 namespace tde {
 namespace {
@@ -14,12 +16,10 @@ namespace {
 Columnar read_arrow_columnar(py::handle object, const Traits& traits) {
   const auto is_wanted = [&](const Column& type) {
     const Column& values = type.leaf();
-    if (type.has_unknown_extension() && values.has_numbers() &&
-        offers(object, traits, Offer::ArrayMethod)) {
+    if (values.has_numbers() && may_mean_more(object, traits, type, /*is_for_batch=*/true)) {
       return false;
     }
-    if (values.form == Column::Form::Opaque ||
-        (values.form == Column::Form::Struct && &values != &type)) {
+    if (values.form == Column::Form::Opaque) {
       fail(PyExc_TypeError, "torch has no dtype for ", &values == &type ? "" : "nested values of ",
            arrow_type_text(values), "; drop the column, or give its key a function");
     }
@@ -32,7 +32,10 @@ Columnar read_arrow_columnar(py::handle object, const Traits& traits) {
     Refusal refusal;
     std::optional<ArrowImport> read =
         import_arrow(object, traits, offer, [](const Column&) { return true; }, refusal, is_wanted);
-    if (read && read->column.form == Column::Form::Struct) {
+    if (read && read->column.tensor_metadata) {
+      return {.rows = rows_of_tensors(std::move(*read))};
+    }
+    if (read && read->is_split()) {
       return {.members = split_arrow_struct(std::move(*read))};
     }
     if (read) {
@@ -65,28 +68,128 @@ Columnar read_unknown_producer(py::handle object, const Traits& traits) {
   }
 }
 
-}  // namespace
-
-Columnar read_columnar(py::handle object, const Traits& traits) {
-  Imported* take_apart = traits.library->take_apart;
-  if (take_apart == nullptr) {
-    return read_unknown_producer(object, traits);
-  }
-  const py::object parts = take_apart->get()(object);
+/// `parts` is what an adapter has answered.
+Columnar columnar_of(py::handle parts) {
+  const py::handle form = py::type::handle_of(parts);
   if (PyList_CheckExact(parts.ptr())) {
-    return {.members = parts};
+    return {.members = hold(parts)};
   }
-  if (py::type::handle_of(parts).is(upcall::stored_class.get())) {
+  if (form.is(upcall::times_class.get())) {
+    Columnar read = columnar_of(py::object(parts.attr("column")));
+    read.time_unit = parts.attr("unit").cast<std::string>();
+    return read;
+  }
+  if (form.is(upcall::stored_class.get())) {
     return {.column = column_of_stored(parts)};
   }
-  if (py::type::handle_of(parts).is(upcall::items_class.get())) {
+  if (form.is(upcall::items_class.get())) {
     return {.rows = parts.attr("rows")};
   }
   const Traits inner = classify(parts);
   if (inner.kind == Kind::NdArray) {
-    return {.array = parts};
+    return {.array = hold(parts)};
   }
   return parts.is_none() ? Columnar() : read_arrow_columnar(parts, inner);
+}
+
+/// No value unless it is one column, and holds numbers.
+std::optional<StoredColumn> numbers_of(Columnar read) {
+  std::optional<StoredColumn> stored =
+      read.array ? column_of_ndarray(read.array) : std::move(read.column);
+  if (!stored || !stored->column.leaf().has_numbers()) {
+    return std::nullopt;
+  }
+  if (!read.time_unit.empty()) {
+    stored->column.leaf().time_unit = read.time_unit;
+  }
+  return stored;
+}
+
+Reading matrix_of_members(const py::list& members, Attempt& attempt) {
+  Column table;
+  table.form = Column::Form::Struct;
+  auto owners = std::make_unique<std::vector<Owner>>();
+  for (const py::handle member : members) {
+    const py::object column = member[py::int_(1)];
+    std::optional<StoredColumn> stored = numbers_of(read_columnar(column, classify(column)));
+    if (!stored || stored->column.has_lists()) {
+      return {attempt.unsupported(
+          c10::str("column ", std::string(py::repr(member[py::int_(0)])),
+                   ", which is not one number for each row"),
+          "drop it, or convert the table with as_tensors() for a result for each column")};
+    }
+    table.chunks = {{.length = stored->column.rows()}};
+    table.children.push_back(std::move(stored->column));
+    owners->push_back(std::move(stored->owner));
+  }
+  return to_matrix_with_nulls({std::move(table), Owner(std::move(owners))}, Protocol::ArrayMethod);
+}
+
+Reading reading_of(Columnar read, py::handle object, Attempt& attempt) {
+  Reading reading;
+  if (read.members) {
+    reading = matrix_of_members(read.members, attempt);
+  } else if (read.rows) {
+    reading.items = read.rows;
+  } else if (read.array) {
+    reading = read_ndarray(read.array, attempt);
+    reading.time_unit = read.time_unit;
+  } else if (read.column && is_untyped(*read.column)) {
+    reading.items = nones(read.column->column.rows());
+  } else if (std::optional<StoredColumn> stored = numbers_of(std::move(read))) {
+    const bool is_scalar = stored->is_scalar;
+    reading = to_matrix_with_nulls(std::move(*stored), Protocol::ArrayMethod);
+    if (is_scalar) {
+      reading.drop_first_axis();
+    }
+  } else {
+    attempt.unsupported(c10::str("the text or objects in this ", type_name(object)),
+                        "encode them as numbers first, as categories= does");
+  }
+  if (reading.view) {
+    reading.view->protocol = Protocol::Arrow;  // Reading it again would take Python's time.
+    reading.view->provenance = Provenance::Uncertain;
+  }
+  reading.yields = Yields::NoRows;
+  return reading;
+}
+
+}  // namespace
+
+bool is_untyped(const StoredColumn& stored) {
+  const Column& column = stored.column;
+  if (stored.is_scalar || column.rows() == 0 || column.form != Column::Form::Objects) {
+    return !stored.is_scalar && column.rows() > 0 && column.form == Column::Form::Nulls;
+  }
+  const Cursor rows = Cursor::over(column, 0);
+  return std::ranges::all_of(std::views::iota(int64_t{0}, rows.count),
+                             [&](int64_t row) { return rows.is_null(row); });
+}
+
+Columnar read_columnar(py::handle object, const Traits& traits) {
+  Imported* take_apart = traits.library->take_apart;
+  return take_apart == nullptr ? read_unknown_producer(object, traits)
+                               : columnar_of((*take_apart)(object));
+}
+
+Reading read_as_columns(py::handle object, const Traits& traits, Attempt& attempt) {
+  return reading_of(read_columnar(object, traits), object, attempt);
+}
+
+Reading read_as_scalar(py::handle object) {
+  const py::object parts = upcall::take_scalar_apart(object);
+  Attempt attempt;
+  Reading reading = parts.is_none() ? Reading() : reading_of(columnar_of(parts), object, attempt);
+  if (attempt.any()) {
+    attempt.raise();
+  }
+
+  return reading;
+}
+
+bool may_mean_more(py::handle object, const Traits& traits, const Column& type, bool is_for_batch) {
+  return type.has_unknown_extension() && offers(object, traits, Offer::ArrayMethod) &&
+         !(is_for_batch && (type.tensor_metadata || py::bool_(upcall::is_only_storage(object))));
 }
 
 }  // namespace tde

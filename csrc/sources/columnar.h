@@ -6,15 +6,28 @@
 
 namespace tde {
 
-/// What as_tensors() finds in an object. At most one member is set.
+/// What as_tensors() finds in an object. At most one of the first four members is set.
 struct Columnar {
   py::object members{};  ///< A list of (name, column) pairs, for a table or a struct column.
   py::object array{};    ///< An ndarray of numbers that has no nulls.
   std::optional<StoredColumn> column{};
-  py::object rows{};  ///< A list of Python objects that are neither strings nor numbers.
+  py::object rows{};        ///< A list of Python objects that are neither strings nor numbers.
+  std::string time_unit{};  ///< Set beside `array` or `column` if NumPy stores them as times.
 };
 
 /// Takes a table or a column of Arrow, polars or pandas, or an ndarray.
 Columnar read_columnar(py::handle object, const Traits& traits);
+
+/// Whether a column has nulls alone, and no type that says what they stand for.
+bool is_untyped(const StoredColumn& stored);
+
+/// For a batch call: what read_columnar() finds, as one array with its nulls marked.
+Reading read_as_columns(py::handle object, const Traits& traits, Attempt& attempt);
+/// The same for a single time, decimal or record. Empty for any other object.
+Reading read_as_scalar(py::handle object);
+
+/// Whether `type` is an Arrow extension that may mean more than its storage, as only the object's
+/// own __array__ can say.
+bool may_mean_more(py::handle object, const Traits& traits, const Column& type, bool is_for_batch);
 
 }  // namespace tde

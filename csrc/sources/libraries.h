@@ -7,6 +7,7 @@
 
 #include <string_view>
 
+#include <cmath>
 #include "sources/classify.h"
 #include "sources/reading.h"
 
@@ -62,6 +63,12 @@ std::pair<const Library*, py::object> library_of_class(PyTypeObject* type);
 /// Whether the batch calls take an object for a null.
 inline bool is_null(py::handle object) {
   return object.is_none() || classify(object).library->is_null;
+}
+
+/// Where the other values are not numbers, NaN is a null too.
+inline bool is_null_among_text(py::handle object) {
+  return PyFloat_Check(object.ptr()) ? std::isnan(PyFloat_AS_DOUBLE(object.ptr()))
+                                     : is_null(object);
 }
 
 /// The library whose shared object holds `function`.

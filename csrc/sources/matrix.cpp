@@ -2,10 +2,10 @@
 
 #include <span>
 
-#include "copy/schedule.h"
-#include "core/columns/decoder.h"
+#include "core/columns/flatten.h"
 #include "core/memory/placement.h"
 #include "core/model/element_types.h"
+#include "sources/arrow_abi.h"
 
 namespace tde {
 namespace {
@@ -52,109 +52,57 @@ std::string label_of(const Column& column, const Column& whole) {
   return &column == &whole ? "" : c10::str("'", column.name, "'");
 }
 
-/// Counts the nulls that the rows use. It stops at the first level that has any, as what lies under
-/// a null row is arbitrary. `column` is that of `rows`.
-int64_t measure(Column& column, Cursor rows) {
-  int64_t nulls = rows.count_nulls();
-  if (nulls > 0 || rows.count == 0 || &column == &column.leaf()) {
-    return nulls;
-  }
-  if (column.is_list_level() && column.form != Column::Form::FixedList) {
-    rows.for_each_list([&](int64_t, Cursor items) {
-      if (column.width >= 0 && items.count != column.width) {
-        fail(PyExc_ValueError, "expected Arrow lists of equal length ", column.width,
-             ", but found one of length ", items.count,
-             "; pad the ragged lists with pad(), or join them with pack()");
-      }
-      column.width = items.count;
-    });
-  }
-  Column& child = column.children.front();
-  if (child.form != Column::Form::Numbers || child.chunks[rows.chunk].validity != nullptr) {
-    rows.for_each_stretch([&](Cursor inner, int64_t times) {
-      const int64_t each = measure(child, inner);
-      nulls = each > (kMaxBytes - nulls) / times ? kMaxBytes : nulls + each * times;
-    });
-  }
-  return nulls;
-}
-
-bool needs_decoding(const Column& column) {
-  return column.is_indirect() || (column.is_list() && needs_decoding(column.children.front()));
-}
-
-/// The type that `column` has once it is decoded, with no chunks.
-Column decoded_type(const Column& column) {
-  const Column& stored = column.picked();
-  Column plain;
-  plain.form = stored.is_list_level() ? Column::Form::FixedList : Column::Form::Numbers;
-  plain.name = column.name;
-  plain.element = {stored.element.type};
-  plain.stride = stored.stride;
-  plain.width = std::max<int64_t>(stored.width, 0);
-  plain.cell = stored.cell;
-  if (stored.is_list_level()) {
-    plain.children.push_back(decoded_type(stored.children.front()));
-  }
-  return plain;
-}
-
-void add_plain_chunk(Column& plain, const std::byte* data, int64_t rows) {
-  plain.chunks.push_back({.data = plain.is_list() ? nullptr : data, .length = rows});
-  if (plain.is_list()) {
-    add_plain_chunk(plain.children.front(), data, rows * plain.width);
-  }
-}
-
-/// Writes the numbers of some rows at `out`, and returns where they end.
-std::byte* decode_rows(const Decoder& decoder, Cursor rows, int64_t size, std::byte* out) {
-  if (rows.count > 0 && !rows.column->has_lists()) {
-    decoder.write(rows, out, size);
-    out += rows.count * size;
-  } else if (rows.count > 0) {
-    rows.for_each_stretch([&](Cursor inner, int64_t times) {
-      for (; times > 0; --times) {
-        out = decode_rows(decoder, inner, size, out);
-      }
-    });
-  }
-  return out;
-}
-
-/// Replaces a rectangular column by one of fixed lists over plain numbers, which it writes to the
-/// memory returned. The chunks are kept if `keeps_chunks`, and else joined into one.
-c10::DataPtr decode(Column& column, bool keeps_chunks) {
-  Column plain = decoded_type(column);
-  int64_t bytes = Parts(plain).row_stride();
-  if (__builtin_mul_overflow(bytes, column.rows(), &bytes) || bytes > kMaxBytes) {
-    fail(PyExc_ValueError, "the size of ", column.rows(), " decoded rows overflows");
-  }
-  c10::DataPtr memory = Placement::allocate_bytes(bytes);
-  auto* out = static_cast<std::byte*>(memory.get());
-  if (!keeps_chunks) {
-    add_plain_chunk(plain, out, column.rows());
-  }
-  const Column& leaf = column.leaf();
-  const Decoder decoder(leaf, leaf.element.type);
-  for (size_t chunk = 0; chunk < column.chunks.size(); ++chunk) {
-    const Cursor rows = Cursor::over(column, chunk);
-    if (keeps_chunks) {
-      add_plain_chunk(plain, out, rows.count);
-    }
-    const auto write = [&] {
-      out = bytes == 0 ? out : decode_rows(decoder, rows, leaf.stride, out);
-    };
-    bytes < copy::kLargeTraffic ? write() : without_gil(write);
-  }
-  column = std::move(plain);
-  return memory;
-}
-
 /// What a view of decoded columns keeps alive. A table may have plain columns too.
 struct HeldDecoded {
   Owner source;
   std::vector<c10::DataPtr> columns;
 };
+
+void refuse_if_ragged(const Measurement& found) {
+  if (found.ragged) {
+    fail(PyExc_ValueError, "expected Arrow lists of equal length ", found.ragged->first,
+         ", but found one of length ", found.ragged->second,
+         "; pad the ragged lists with pad(), or join them with pack()");
+  }
+}
+
+/// A table's null row is a null in each column. The table is left as one chunk.
+void mark_null_rows(Column& table, std::byte* marks) {
+  const auto width = std::ssize(table.children);
+  for (const Chunk& chunk : table.chunks) {
+    for (int64_t row = 0; row < chunk.length; ++row, marks += width) {
+      std::fill_n(marks, chunk.lacks(row) ? width : 0, std::byte{1});
+    }
+  }
+  table.chunks = {{.length = table.rows()}};
+}
+
+/// The column has been measured. With `marks`, every value is copied, and the nulls are marked.
+ArrayView view_decoded(OwnedColumn source, Protocol protocol, std::byte* marks) {
+  const bool is_table = source.column.form == Column::Form::Struct;
+  const std::span<Column> columns = columns_of(source.column);
+  std::vector<c10::DataPtr> decoded;
+  for (size_t i = 0; i < columns.size(); ++i) {
+    if (marks != nullptr) {
+      decoded.push_back(
+          flatten(columns[i], /*keeps_chunks=*/false, marks + i, std::ssize(columns)));
+    } else if (needs_decoding(columns[i])) {
+      decoded.push_back(flatten(columns[i], /*keeps_chunks=*/is_table));
+    }
+  }
+  if (marks != nullptr && is_table) {
+    mark_null_rows(source.column, marks);
+  }
+  if (decoded.empty()) {
+    return view_rectangular(std::move(source), protocol);
+  }
+  const bool is_private = decoded.size() == columns.size();
+  source.owner = Owner(
+      std::make_unique<HeldDecoded>(HeldDecoded{std::move(source.owner), std::move(decoded)}));
+  ArrayView view = view_rectangular(std::move(source), protocol);
+  view.provenance = is_private ? Provenance::Private : Provenance::Uncertain;
+  return view;
+}
 
 }  // namespace
 
@@ -169,7 +117,7 @@ bool can_be_matrix(const Column& type, Attempt& attempt) {
     };
     const Column& values = column.leaf();
     const bool means_more = values.holds_times() || values.form == Column::Form::Decimals;
-    if (means_more ? !(attempt.keeps_lists && type.has_lists()) : !values.has_numbers()) {
+    if (means_more ? !attempt.is_for_batch : !values.has_numbers()) {
       attempt.unsupported(arrow_type_text(values) + place(), explain(values.format).second);
     } else if (column.has_lists() && &column != &type) {
       attempt.unsupported("the lists" + place() + " of a table",
@@ -181,38 +129,65 @@ bool can_be_matrix(const Column& type, Attempt& attempt) {
 }
 
 void require_rectangular(Column& column, const std::string& label) {
-  int64_t nulls = 0;
-  for (size_t chunk = 0; chunk < column.chunks.size(); ++chunk) {
-    nulls = std::min(nulls + measure(column, Cursor::over(column, chunk)), kMaxBytes);
+  const Measurement found = measure(column);
+  if (found.nulls > 0) {
+    raise_nulls(found.nulls, label);
   }
-  if (nulls > 0) {
-    raise_nulls(nulls, label);
-  }
+  refuse_if_ragged(found);
 }
 
 ArrayView to_matrix(OwnedColumn source, Protocol protocol) {
   Column& whole = source.column;
-  const std::span<Column> columns = columns_of(whole);
-  const bool is_table = whole.form == Column::Form::Struct;
-  if (is_table) {
+  if (whole.form == Column::Form::Struct) {
     require_rectangular(whole);
   }
-  std::vector<c10::DataPtr> decoded;
-  for (Column& column : columns) {
+  for (Column& column : columns_of(whole)) {
     require_rectangular(column, label_of(column, whole));
-    if (needs_decoding(column)) {
-      decoded.push_back(decode(column, /*keeps_chunks=*/is_table));
+  }
+  return view_decoded(std::move(source), protocol, nullptr);
+}
+
+Reading to_matrix_with_nulls(OwnedColumn source, Protocol protocol, py::handle items) {
+  Column& whole = source.column;
+  const std::span<Column> columns = columns_of(whole);
+  const bool is_table = whole.form == Column::Form::Struct;
+  Reading reading{.yields = Yields::NoRows};
+  bool has_nulls = is_table && measure(whole).nulls > 0;
+  bool is_aligned = true;
+  for (Column& column : columns) {
+    const Measurement found = measure(column);
+    if (found.ragged && items) {
+      return {.items = hold(items)};
+    }
+    refuse_if_ragged(found);
+    has_nulls |= found.nulls > 0;
+    is_aligned &=
+        std::ranges::equal(column.chunks, whole.chunks, {}, &Chunk::length, &Chunk::length);
+    if (column.leaf().holds_times()) {
+      reading.time_unit += (reading.time_unit.empty() ? "" : ", ") + column.leaf().time_unit;
     }
   }
-  if (decoded.empty()) {
-    return view_rectangular(std::move(source), protocol);
+  if (!has_nulls && is_aligned) {
+    reading.view = view_decoded(std::move(source), protocol, nullptr);
+    return reading;
   }
-  const bool is_private = decoded.size() == columns.size();
-  source.owner = Owner(
-      std::make_unique<HeldDecoded>(HeldDecoded{std::move(source.owner), std::move(decoded)}));
-  ArrayView view = view_rectangular(std::move(source), protocol);
-  view.provenance = is_private ? Provenance::Private : Provenance::Uncertain;
-  return view;
+  const int64_t count =
+      is_table ? arrow::product(whole.rows(), std::ssize(columns)) : flattened_count(whole);
+  auto memory = std::make_unique<c10::DataPtr>(Placement::allocate_bytes(count));
+  auto* const marks = static_cast<std::byte*>(memory->get());
+  std::fill_n(marks, count, std::byte{0});
+  reading.view = view_decoded(std::move(source), protocol, marks);
+  if (has_nulls && !reading.view->empty()) {
+    // The marks lie as the values do, which in a permuted tensor is not row by row.
+    reading.nulls = std::make_unique<ArrayView>();
+    static_cast<Block&>(*reading.nulls) = {
+        marks, reading.view->shape, row_major_strides(reading.view->shape, 1), {ScalarType::Bool}};
+    for (int64_t d = 0; !is_table && d < reading.view->ndim(); ++d) {
+      reading.nulls->strides[d] = reading.view->strides[d] / size_of(reading.view->element.type);
+    }
+    reading.nulls->owner = Owner(std::move(memory));
+  }
+  return reading;
 }
 
 ArrayView view_rectangular(OwnedColumn source, Protocol protocol) {

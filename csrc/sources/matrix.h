@@ -18,7 +18,12 @@ void require_rectangular(Column& column, const std::string& label = "");
 /// Raises as require_rectangular() does.
 ArrayView to_matrix(OwnedColumn source, Protocol protocol);
 
-/// The same for a column that needs no decoding, has no nulls, and knows the widths of its lists.
+/// As to_matrix(), with the nulls marked. If the lists are ragged it gives `items` instead, or
+/// raises if those are null. A table's children need not have its chunks.
+Reading to_matrix_with_nulls(OwnedColumn source, Protocol protocol, py::handle items = {});
+
+/// As to_matrix(), for a column that needs no decoding, has no nulls, and knows the widths of its
+/// lists.
 ArrayView view_rectangular(OwnedColumn source, Protocol protocol);
 
 }  // namespace tde

@@ -155,8 +155,17 @@ bool ndarray_lies_at(py::handle array, const Block& block) {
                     block.shape.end(), std::equal_to<>());
 }
 
-bool holds_text(py::handle array) {
-  return std::string_view("UST").find(fields_of(array).descriptor->kind) != std::string_view::npos;
+std::pair<const void*, int> nature_of_ndarray(py::handle array) {
+  return {fields_of(array).descriptor, fields_of(array).ndim};
+}
+
+char kind_of_ndarray(py::handle array) {
+  return fields_of(array).descriptor->kind;
+}
+
+bool holds_records(py::handle array) {
+  return kind_of_ndarray(array) == 'V' && !type_of(*fields_of(array).descriptor) &&
+         !array.attr("dtype").attr("names").is_none();
 }
 
 const std::byte* data_if_like_ndarray(py::handle model, py::handle array) {

@@ -26,8 +26,15 @@ inline bool is_plain_ndarray(py::handle object, const Traits& traits, Block& blo
 /// Whether the ndarray still has the address and the shape that it had when `block` was taken.
 bool ndarray_lies_at(py::handle array, const Block& block);
 
-/// Whether the ndarray is one of strings or of bytes.
-bool holds_text(py::handle array);
+/// NumPy's letter for the kind of an ndarray's dtype, such as 'O' for objects.
+char kind_of_ndarray(py::handle array);
+inline bool holds_text(py::handle array) {
+  return std::string_view("UST").find(kind_of_ndarray(array)) != std::string_view::npos;
+}
+bool holds_records(py::handle array);
+inline bool holds_times_or_records(py::handle array) {
+  return kind_of_ndarray(array) == 'M' || kind_of_ndarray(array) == 'm' || holds_records(array);
+}
 
 /// The data of `array` if its dtype, shape and strides are those of `model`, and else null.
 const std::byte* data_if_like_ndarray(py::handle model, py::handle array);
@@ -56,5 +63,8 @@ ArrayView view_numpy_scalar(py::handle scalar, ScalarType type);
 /// Whether an ndarray or a buffer, and everything that it is a view of, is known to be read-only.
 /// It runs no Python code.
 bool is_frozen(py::handle exporter);
+
+/// The address of its dtype object, and its rank.
+std::pair<const void*, int> nature_of_ndarray(py::handle array);
 
 }  // namespace tde

@@ -2,6 +2,7 @@
 
 #include "runtime/upcalls.h"
 #include "sources/array_method.h"
+#include "sources/columnar.h"
 #include "sources/matrix.h"
 #include "sources/numpy.h"
 #include "sources/protocols.h"
@@ -48,26 +49,27 @@ Reading read_pandas(py::handle object, const Traits& traits, Attempt& attempt) {
   if (reading.view) {
     return reading;
   }
-  const py::object answer = upcall::pandas_as_array(object, attempt.keeps_lists);
+  const py::object answer = upcall::pandas_as_array(object, attempt.is_for_batch);
   const py::handle form = py::type::handle_of(answer);
   if (form.is(upcall::unfit_class.get())) {
-    return refuse_unfit(answer, attempt);
+    return attempt.is_for_batch ? read_as_columns(object, traits, attempt)
+                                : refuse_unfit(answer, attempt);
   }
-  if (form.is(upcall::items_class.get())) {
-    return {std::nullopt, answer.attr("rows")};
-  }
+
   if (form.is(upcall::blocks_class.get())) {
     reading.view = to_matrix(table_of_blocks(answer), Protocol::ArrayMethod);
     reading.view->provenance = Provenance::Uncertain;
     return reading;
   }
+  if (!answer.is(object) && attempt.is_for_batch) {
+    reading = read_array(answer, classify(answer), attempt);
+    reading.yields = Yields::NoRows;
+    return reading;
+  }
   if (!answer.is(object)) {
     // Reading the Arrow storage raises for the nulls inside its lists, which pandas does not see.
     Attempt as_arrow;
-    as_arrow.keeps_lists = attempt.keeps_lists;
-    if (reading = read_array(answer, classify(answer), as_arrow); reading.column) {
-      return reading;
-    }
+    read_array(answer, classify(answer), as_arrow);
   }
   return read_array_method(object, attempt);
 }

@@ -3,7 +3,9 @@
 #include "sources/array_interface.h"
 #include "sources/array_method.h"
 #include "sources/arrow.h"
+#include "sources/arrow_fields.h"
 #include "sources/buffer.h"
+#include "sources/columnar.h"
 #include "sources/dlpack.h"
 #include "sources/libraries.h"
 #include "sources/matrix.h"
@@ -55,22 +57,36 @@ Reading read_extension(py::handle object, OwnedColumn read, Attempt& attempt) {
 }
 
 Reading read_arrow_matrix(py::handle object, const Traits& traits, Offer offer, Attempt& attempt) {
-  const auto asks_method = [&](const Column& type) {
-    return type.has_unknown_extension() && offers(object, traits, Offer::ArrayMethod);
+  bool is_extension = false;
+  const auto is_split = [&](const Column& type) {
+    return attempt.is_for_batch && type.tensor_metadata;
   };
-  std::optional<ArrowImport> read = import_arrow(
-      object, traits, offer, [](const Column&) { return false; }, attempt,
-      [&](const Column& type) { return asks_method(type) || can_be_matrix(type, attempt); });
+  std::optional<ArrowImport> read =
+      import_arrow(object, traits, offer, is_split, attempt, [&](const Column& type) {
+        is_extension = may_mean_more(object, traits, type, attempt.is_for_batch);
+        return is_extension || is_split(type) || can_be_matrix(type, attempt);
+      });
   if (!read) {
     return {};
   }
-  const bool is_extension = asks_method(read->column);
-  OwnedColumn column = std::move(*read).owned();
-  if (attempt.keeps_lists && column.column.has_lists() && !is_extension) {
-    return {.column = std::make_unique<OwnedColumn>(std::move(column))};
+  if (read->is_split()) {
+    return {.items = rows_of_tensors(std::move(*read)), .yields = Yields::NoRows};
   }
-  Reading reading = is_extension ? read_extension(object, std::move(column), attempt)
-                                 : Reading{to_matrix(std::move(column), Protocol::Arrow)};
+  OwnedColumn column = std::move(*read).owned();
+  Reading reading;
+  if (is_extension) {
+    reading = read_extension(object, std::move(column), attempt);
+  } else if (attempt.keeps_lists && column.column.has_lists()) {
+    reading.column = std::make_unique<OwnedColumn>(std::move(column));
+  } else if (!attempt.is_for_batch) {
+    reading.view = to_matrix(std::move(column), Protocol::Arrow);
+  } else if (column.column.form == Column::Form::Nulls && column.column.rows() > 0) {
+    // Its type is only a guess of its producer's, and so has no more say than a list of None has.
+    reading = {.items = nones(column.column.rows()), .yields = Yields::NoRows};
+  } else {
+    reading = to_matrix_with_nulls(std::move(column), Protocol::Arrow,
+                                   traits.is_sequence ? object : py::handle());
+  }
   if (reading.view) {
     reading.view->read_only = true;  // The Arrow interface says so of all data.
     reading.view->frozen = true;
@@ -114,7 +130,10 @@ Reading try_protocols(py::handle object, const Traits& traits, Attempt& attempt)
 
 Reading read_array(py::handle object, const Traits& traits, Attempt& attempt) {
   const Library& library = *traits.library;
-  Reading reading = traits.kind == Kind::NdArray         ? read_ndarray(object, attempt)
+  const bool is_taken_apart = attempt.is_for_batch && traits.kind == Kind::NdArray &&
+                              (library.has_mask || holds_times_or_records(object));
+  Reading reading = is_taken_apart                       ? read_as_columns(object, traits, attempt)
+                    : traits.kind == Kind::NdArray       ? read_ndarray(object, attempt)
                     : PyCapsule_CheckExact(object.ptr()) ? Reading{read_capsule(object)}
                     : library.read != nullptr            ? library.read(object, traits, attempt)
                                                          : try_protocols(object, traits, attempt);

@@ -5,6 +5,11 @@
 namespace tde {
 namespace {
 
+bool is_null_row(py::handle row, const Attempt& attempt) {
+  static PyObject* const is_valid = intern("is_valid");
+  return attempt.is_for_batch && !py::bool_(row.attr(is_valid));
+}
+
 /// The attribute in which a scalar keeps its contents, which is None if it is null.
 py::object contents_of(py::handle row, const char* name) {
   py::object contents = row.attr(name);
@@ -17,6 +22,9 @@ py::object contents_of(py::handle row, const char* name) {
 }  // namespace
 
 Reading read_pyarrow_list_row(py::handle row, const Traits& /*traits*/, Attempt& attempt) {
+  if (is_null_row(row, attempt)) {
+    return {.items = py::none(), .yields = Yields::NoRows};
+  }
   const py::object values = contents_of(row, "values");
   Reading reading = read_array(values, classify(values), attempt);
   reading.yields = Yields::NoRows;
@@ -27,6 +35,9 @@ Reading read_pyarrow_extension_row(py::handle row, const Traits& /*traits*/, Att
   static Imported repeat("pyarrow", "repeat");
   static Imported fixed_list_row("pyarrow", "FixedSizeListScalar");
   static Imported fixed_lists("pyarrow", "FixedSizeListArray.from_arrays");
+  if (is_null_row(row, attempt)) {
+    return {.items = py::none(), .yields = Yields::NoRows};
+  }
   // Only a column has the type that says what the storage means, so the row is made into one.
   const py::object value = contents_of(row, "value");
   const bool can_share = py::isinstance(value, fixed_list_row.get()) && py::len(value) > 0;
@@ -36,10 +47,10 @@ Reading read_pyarrow_extension_row(py::handle row, const Traits& /*traits*/, Att
   const py::object column = row.attr("type").attr("wrap_array")(storage);
   attempt.keeps_lists = false;
   Reading reading = read_array(column, classify(column), attempt);
-  if (ArrayView* view = reading.view ? &*reading.view : nullptr;
-      view != nullptr && view->ndim() > 0) {
-    view->shape.erase(view->shape.begin());
-    view->strides.erase(view->strides.begin());
+  if (reading.view && reading.view->ndim() > 0) {
+    reading.drop_first_axis();
+  } else if (reading.items.is(column)) {
+    reading.items = value;  // Its lists are ragged.
   } else if (reading.items) {
     reading.items = reading.items[py::int_(0)];
   }

@@ -23,8 +23,22 @@ struct Reading {
   std::optional<ArrayView> view{};
   py::object items{};
   Yields yields = Yields::Unknown;
-  std::unique_ptr<OwnedColumn> column{};  ///< Only if the Attempt `is_for_batch`.
+  // The rest is set only if the Attempt `is_for_batch`.
+  std::unique_ptr<OwnedColumn> column{};
+  /// If the view has nulls, a bool for each of its values, which is true for a null. The
+  /// view has 0 in their places.
+  std::unique_ptr<ArrayView> nulls{};
+  std::string time_unit{};  ///< As in Column. A table has that of each column, with commas between.
 
+  /// For a view of one block, whose first axis has one row.
+  void drop_first_axis() {
+    for (ArrayView* each : {&*view, nulls.get()}) {
+      if (each != nullptr) {
+        each->shape.erase(each->shape.begin());
+        each->strides.erase(each->strides.begin());
+      }
+    }
+  }
   [[nodiscard]] bool is_empty() const { return !view && !items && !column; }
 };
 
@@ -55,10 +69,11 @@ struct Attempt : Refusal {
   std::optional<bool> copy;
   /// The device that the caller wants the result on, if it has said.
   std::optional<c10::Device> device;
-  /// Whether a batch call is asking. Times then count as integers and decimals as doubles, and what
-  /// cannot be an array as it is, such as a column with nulls, comes back as Reading::column.
+  /// Whether a batch call is asking. Times then count as integers and decimals as doubles, records
+  /// as a table, and nulls are marked and not refused.
   bool is_for_batch = false;
-  /// Whether every column of lists is to come back so, unmeasured. It needs `is_for_batch`.
+  /// Whether a column of lists is to come back as Reading::column, unmeasured. It needs
+  /// `is_for_batch`.
   bool keeps_lists = false;
 };
 

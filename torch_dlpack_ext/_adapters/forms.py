@@ -22,6 +22,14 @@ class Items(NamedTuple):
     rows: list[Any]
 
 
+class Times(NamedTuple):
+    """A column of integers that count time, as an ndarray or a Stored."""
+
+    column: Any
+    unit: str
+    """As NumPy writes it, such as "ms"."""
+
+
 class Blocks(NamedTuple):
     """A table of numbers. Column i is row `row_of[i]` of the two-dimensional `arrays[block_of[i]]`."""
 

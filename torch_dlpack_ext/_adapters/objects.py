@@ -5,9 +5,10 @@ import decimal
 import itertools
 import numbers
 import sys
+from collections.abc import Mapping
 from typing import Any
 
-from .forms import Items, Stored, with_nulls
+from .forms import Items, Stored, Times, with_nulls
 
 EPOCH = datetime.date(1970, 1, 1).toordinal()
 
@@ -43,28 +44,108 @@ def of_objects(items: list[Any], shape: tuple[int, ...]) -> object:
     np = sys.modules.get("numpy")
     items = mark_nulls(items)
     kinds = _kinds(items)
+    if kinds == {float} and all(item is None or item != item for item in items) and shape:
+        items, kinds = [None] * len(items), set()  # It is all that is left of a slice of text.
     if np is None or all(issubclass(kind, (str, bytes)) for kind in kinds):
         return Stored(shape, items)
     present = [item for item in items if item is not None]
     if kinds == {dict} and all(item.keys() == present[0].keys() for item in present):
         return [(key, _as_ndarray([item and item[key] for item in items], shape)) for key in present[0]]
-    if (values := _as_numbers(present, kinds)) is not None:
+    are_dates = kinds == {datetime.date}
+    values = (
+        np.array([day.toordinal() - EPOCH for day in present], np.int32)
+        if are_dates
+        else _as_numbers(present, kinds)
+    )
+    if values is not None:
         mask = np.array([item is None for item in items])
         spread = np.zeros(len(items), values.dtype)
         spread[~mask] = values
-        return with_nulls(spread.reshape(shape), mask)
+        column = with_nulls(spread.reshape(shape), mask)
+        return Times(column, "D") if are_dates else column
+    if np.ndarray in kinds:
+        items = [_opened(item) for item in items]
     return Items(items if len(shape) == 1 else _as_ndarray(items, shape).tolist())
+
+
+def _opened(cell: Any, depth: int = 0) -> Any:
+    """pandas keeps each row of a list column as an ndarray. One that has no numbers becomes a list."""
+    if type(cell) is not sys.modules["numpy"].ndarray or cell.dtype.kind not in "OUST" or depth > 32:
+        return cell
+    items = cell.tolist()
+    if not cell.ndim or _kinds(items) & {decimal.Decimal, datetime.date}:
+        return cell
+    return [_opened(item, depth + 1) for item in items]
 
 
 def _as_ndarray(items: list[Any], shape: tuple[int, ...]) -> Any:
     return sys.modules["numpy"].fromiter(items, object, len(items)).reshape(shape)
 
 
+def _microseconds(value: Any) -> int:
+    if isinstance(value, datetime.time):
+        value = datetime.datetime.combine(datetime.date.fromordinal(EPOCH), value)
+    if isinstance(value, datetime.datetime):
+        is_zoned = value.utcoffset() is not None
+        value -= datetime.datetime(1970, 1, 1, tzinfo=datetime.timezone.utc if is_zoned else None)
+    return int(value // datetime.timedelta(microseconds=1))
+
+
+def take_scalar_apart(value: Any) -> object:
+    """A single time, decimal or record in the form of a column with no axis. None for anything else."""
+    if (np := sys.modules.get("numpy")) is None:
+        return None
+    if isinstance(value, np.void) and value.dtype.names is not None:
+        return Items([value[name] for name in value.dtype.names])
+    if isinstance(value, (datetime.datetime, datetime.timedelta)) and hasattr(value, "asm8"):
+        value = value.asm8  # pandas' own have a unit, which may be finer than a microsecond.
+    if isinstance(value, (np.datetime64, np.timedelta64)):
+        from .numpy import take_apart
+
+        return take_apart(np.asarray(value))
+    if isinstance(value, (datetime.datetime, datetime.time, datetime.timedelta)):
+        return Times(np.array(_microseconds(value), np.int64), "us")
+    return of_objects([value], ()) if type(value) in (datetime.date, decimal.Decimal) else None
+
+
+def with_text_for_nulls(rows: list[Any], text: str | bytes, depth: int = 0) -> list[Any]:
+    """Puts `text` for each null among the values of nested lists. A null among lists stays None."""
+    if (
+        depth < 32
+        and all(row is None or type(row) is list for row in rows)
+        and any(row is not None for row in rows)
+    ):
+        return [row and with_text_for_nulls(row, text, depth + 1) for row in rows]
+    return [text if row is None else row for row in mark_nulls(rows)]
+
+
+def fields_of_rows(rows: list[Any]) -> dict[Any, Any] | None:
+    """Turns nested lists of mappings into nested lists for each key. None if they hold something else."""
+    keys: dict[Any, None] = {}
+
+    def find_keys(node: Any, depth: int) -> bool:
+        if isinstance(node, Mapping):
+            keys.update(dict.fromkeys(node))
+            return True
+        return node is None or (
+            isinstance(node, list) and depth < 32 and all(find_keys(each, depth + 1) for each in node)
+        )
+
+    def field(node: Any, key: Any) -> Any:
+        return (
+            [field(each, key) for each in node]
+            if isinstance(node, list)
+            else None
+            if node is None
+            else node.get(key)
+        )
+
+    return {key: field(rows, key) for key in keys} if find_keys(rows, 0) and keys else None
+
+
 def _as_numbers(present: list[Any], kinds: set[type]) -> Any:
     """An ndarray of the items, or None if no dtype holds them all."""
     np = sys.modules["numpy"]
-    if kinds == {datetime.date}:
-        return np.array([day.toordinal() - EPOCH for day in present], np.int32)
     if not all(issubclass(kind, (int, float, decimal.Decimal, np.number, np.bool_)) for kind in kinds):
         return None
     values = np.array(present, np.float64 if decimal.Decimal in kinds else None)

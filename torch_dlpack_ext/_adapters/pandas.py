@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from . import numpy as numpy_adapter
-from .forms import Blocks, Items, Stored, Unfit, flattened, validity_of, with_nulls
+from .forms import Blocks, Items, Stored, Times, Unfit, flattened, validity_of, with_nulls
 from .objects import mark_nulls
 
 _COLUMNS = (pd.Series, pd.Index, pd.api.extensions.ExtensionArray)
@@ -42,7 +42,8 @@ def take_apart(data: Any) -> object:
 
 def _of_array(array: Any) -> object:
     if isinstance(array, pd.arrays.DatetimeArray | pd.arrays.TimedeltaArray | pd.arrays.PeriodArray):
-        return with_nulls(array.asi8, array.isna())
+        unit = array.freqstr if isinstance(array, pd.arrays.PeriodArray) else getattr(array, "unit", "ns")
+        return Times(with_nulls(array.asi8, array.isna()), unit)
     if isinstance(array, pd.arrays.IntegerArray | pd.arrays.FloatingArray | pd.arrays.BooleanArray):
         # The public way to the numbers copies them if any is missing.
         values = (
@@ -54,13 +55,21 @@ def _of_array(array: Any) -> object:
     return numpy_adapter.take_apart(np.asarray(array))
 
 
-def _of_categorical(array: Any) -> Stored:
-    values = _of_array(array.categories.array)
+def _of_categorical(array: Any) -> object:
+    codes, categories = np.ascontiguousarray(array.codes), array.categories
+    validity = validity_of(codes < 0)
+    if len(categories) > 4 * len(codes):  # Only those in use are read, so that a slice costs what it holds.
+        used, codes = np.unique(np.maximum(codes, 0), return_inverse=True)
+        categories = categories.take(used)
+    values, unit = _of_array(categories.array), ""
+    if isinstance(values, Times):
+        values, unit = values
     if isinstance(values, np.ndarray):
         values = flattened(values)
-    listed = values.values if isinstance(values, Stored) else array.categories.tolist()
-    codes = np.ascontiguousarray(array.codes)
-    return Stored(codes.shape, listed, validity_of(array.isna()), codes)
+    column = Stored(
+        codes.shape, values.values if isinstance(values, Stored) else categories.tolist(), validity, codes
+    )
+    return Times(column, unit) if unit else column
 
 
 def _count_nulls(column: Any) -> int:
@@ -74,19 +83,25 @@ def _count_nulls(column: Any) -> int:
     return int(column.isna().sum())
 
 
-def as_array(data: Any, keeps_lists: bool) -> object:
+def _is_plain(column: Any) -> bool:
+    """Whether `__array__` gives a batch call all that `take_apart` would: numbers, and no null."""
+    dtype = column.dtype
+    return dtype.kind not in "mMO" if isinstance(dtype, np.dtype) else isinstance(dtype, pd.SparseDtype)
+
+
+def as_array(data: Any, is_for_batch: bool) -> object:
     """How to read `data` as one array. The answer is `data` itself if its `__array__` serves.
 
-    For a column of Arrow's lists or dictionaries it is their storage. If the caller `keeps_lists`, rows that
-    are lists come with their nulls, as that storage or as Items.
+    For a column of Arrow's lists or dictionaries it is their storage. A batch call reads whatever is Unfit
+    through `take_apart`.
     """
     if isinstance(data, pd.DataFrame):
-        return _frame_as_array(data)
+        return _frame_as_array(data, is_for_batch)
     dtype = getattr(data, "dtype", None)
     is_nested = hasattr(dtype, "pyarrow_dtype") and data.dtype.kind == "O"
-    if keeps_lists and isinstance(dtype, np.dtype) and isinstance(rows := take_apart(data), Items):
-        return rows
-    if not (keeps_lists and is_nested) and (nulls := _count_nulls(data)):
+    if is_for_batch and isinstance(data, _COLUMNS) and not is_nested and not _is_plain(data):
+        return Unfit("", 0, dtype)
+    if not (is_for_batch and is_nested) and (nulls := _count_nulls(data)):
         return Unfit("", nulls, dtype)
     return _array_of(data).__arrow_array__() if is_nested else data
 
@@ -108,21 +123,26 @@ def _blocks_of(frame: Any) -> tuple[list[Any], Any, Any]:
 
 
 def _is_numeric(array: Any) -> bool:
-    return type(array) is np.ndarray and array.dtype.char not in "OUSTVmMgG"
+    return (
+        type(array) is np.ndarray and array.dtype.char not in "OUSTmMgG" and array.dtype.type is not np.void
+    )
 
 
-def _frame_as_array(frame: Any) -> object:
+def _frame_as_array(frame: Any, is_for_batch: bool) -> object:
     arrays, block_of, row_of = _blocks_of(frame)
     others = [at for at, array in enumerate(arrays) if not _is_numeric(array)]
     if not others and all(array.dtype == arrays[0].dtype for array in arrays):
         return frame
+    if others and is_for_batch:
+        return Unfit("", 0, None)
     if others:
         block_of, row_of = block_of.copy(), row_of.copy()
         for at in np.flatnonzero(np.isin(block_of, others)).tolist():
             series = frame._ixs(at, 1)
             if series.dtype.kind == "O":
                 series = series.infer_objects()
-            if (nulls := _count_nulls(series)) or not _is_numeric(values := np.asarray(series)):
+            plain_dtype = getattr(series.dtype, "numpy_dtype", None)  # Older pandas would give objects.
+            if (nulls := _count_nulls(series)) or not _is_numeric(values := np.asarray(series, plain_dtype)):
                 return Unfit(repr(series.name), nulls, series.dtype)
             block_of[at], row_of[at] = len(arrays), 0
             arrays.append(values[None])

@@ -69,6 +69,7 @@ def stack(arrays: Any, **given: Any) -> torch.Tensor:
     permute, terms = constant(options.pop("permute")), {name: options.pop(name) for name in _TERMS}
     normalises = any(term is not None for term in terms.values())
     dtype = _batch_dtype(arrays, options.pop("dtype"), normalises)
+    require(rules.accepts("stack", 0, {}, nulls=_signs(options.pop("nulls"))))
     unchecked: dict[Index, Any] = {}
     if isinstance(arrays, (list, tuple)):
         samples = [as_one(sample, dtype, normalises, unchecked, (at,)) for at, sample in enumerate(arrays)]
@@ -156,7 +157,8 @@ def pad(rows: Any, **given: Any) -> Any:
     tensors, dtype, unchecked = _read(rows, options.pop("dtype"), normalises)
     first = next(iter(tensors.values()))
     require(all(row.dtype == first.dtype for row in tensors.values()) or not dtype.is_complex)
-    stand_ins = {"length": _signs(length), "multiple_of": _signs(multiple_of), "truncate": True}
+    truncate = constant(truncate)
+    stand_ins = {"length": _signs(length), "multiple_of": _signs(multiple_of), "truncate": truncate or True}
     stand_ins |= {"dim": dim, "side": side, "permute": permute, "nulls": _signs(options.pop("nulls"))}
     require(rules.accepts("pad", first.ndim, _term_shapes(terms, first.shape), **stand_ins))
 
@@ -172,16 +174,21 @@ def pad(rows: Any, **given: Any) -> Any:
     others = [axis for axis in range(first.ndim) if axis not in axes]
     require(all(row.shape[axis] == shape[axis] for row in tensors.values() for axis in others))
 
-    window = tuple(slice(size) for size in kept)
+    def window(row: torch.Tensor) -> tuple[slice, ...]:
+        extents = zip(row.shape, kept, strict=True)
+        starts = [max(own - size, 0) if truncate == "left" else 0 for own, size in extents]
+        return tuple(slice(start, start + size) for start, size in zip(starts, kept, strict=True))
+
+    windows = {at: window(row) for at, row in tensors.items()}
     unchecked = {  # What is cut off need not fit.
-        index: leaf[window[len(index) - 1 :]]
+        index: leaf[windows[index[0]][len(index) - 1 :]]
         for index, leaf in unchecked.items()
-        if all(at < size for at, size in zip(index[1:], kept, strict=False))
+        if all(part.start <= at < part.stop for at, part in zip(index[1:], windows[index[0]], strict=False))
     }
     rules.check("stack", "rows", unchecked, dtype)
     value, nothing = _fill(options.pop("value"), dtype), first.new_empty(empty, dtype=dtype)
     cut = [
-        transform(tensors[at][window], dtype, None, **terms) if at in tensors else nothing
+        transform(tensors[at][windows[at]], dtype, None, **terms) if at in tensors else nothing
         for at in range(len(rows))
     ]
     batch = transform(

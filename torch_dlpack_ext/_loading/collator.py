@@ -50,10 +50,18 @@ class Collator:
             "pin_memory": pin_memory,
             "non_blocking": non_blocking,
         }
+        # What earlier batches have shown of each key. Each process learns it for itself.
+        self._precedents: dict[tuple[Any, ...], object] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_precedents"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _precedents={})
 
     def __call__(self, batch: object) -> Any:
         if get_worker_info() is None:
-            return _C._collate_here(batch, **self._options)
+            return _C._collate_here(batch, precedents=self._precedents, **self._options)
         device = self._options["device"]
         if self._options["pin_memory"] or device not in (None, _HOST):
             raise ValueError(
@@ -62,7 +70,7 @@ class Collator:
                 "or give the DataLoader pin_memory=True"
             )
         workers.send_by_reference()
-        return _C._collate_for_parent(batch, **self._options | {"device": _HOST})
+        return _C._collate_for_parent(batch, precedents=self._precedents, **self._options | {"device": _HOST})
 
     def __repr__(self) -> str:
         given = (

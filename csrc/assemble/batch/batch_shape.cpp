@@ -4,8 +4,8 @@
 
 namespace tde {
 
-void BatchShape::make_ragged(int64_t axis, int64_t limit, int64_t multiple, bool truncates) {
-  axes_[axis] = {.limit = limit, .multiple = multiple, .is_ragged = true, .truncates = truncates};
+void BatchShape::make_ragged(int64_t axis, int64_t limit, int64_t multiple, Truncation truncation) {
+  axes_[axis] = {.limit = limit, .multiple = multiple, .is_ragged = true, .truncation = truncation};
   last_ragged_ = std::max(last_ragged_, axis);
 }
 
@@ -16,13 +16,26 @@ int64_t BatchShape::note_new(int64_t axis, int64_t length, Locator locate) {
          locate({}), ", as in the rows before it, but found ", length, advice_);
   }
   if (each.limit >= 0 && length > each.limit) {
-    if (!each.truncates) {
+    if (each.truncation == Truncation::None) {
       fail(PyExc_ValueError, "expected a length of at most ", each.limit, " along axis ", axis - 1,
-           " at ", locate({}), ", but found ", length, "; truncate=True keeps its start");
+           " at ", locate({}), ", but found ", length,
+           "; truncate=True keeps its start, and truncate='left' its end");
     }
     length = each.limit;
   }
   return each.longest = length;
+}
+
+void BatchShape::consult(Precedent* precedent) {
+  if (precedent == nullptr) {
+    return;
+  }
+  for (size_t axis = 0; precedent->shape.size() == axes_.size() && axis < axes_.size(); ++axis) {
+    if (Axis& each = axes_[axis]; each.longest < 0 && !each.is_ragged) {
+      each.longest = precedent->shape[axis];
+    }
+  }
+  precedent->shape = shape();
 }
 
 Dims BatchShape::shape() const {

@@ -2,9 +2,13 @@
 // is the batch's own.
 #pragma once
 
+#include "assemble/nested/precedent.h"
 #include "core/model/value_range.h"
 
 namespace tde {
+
+/// What is kept of a row that is too long.
+enum class Truncation : uint8_t { None, KeepStart, KeepEnd };
 
 class BatchShape {
  public:
@@ -12,8 +16,9 @@ class BatchShape {
   BatchShape(int64_t ndim, const char* advice) : axes_(ndim), advice_(advice) {}
 
   /// The axis gets `limit`, or the longest length if that is negative, rounded up to `multiple`.
-  /// A longer row is an error, unless it `truncates`.
-  void make_ragged(int64_t axis, int64_t limit = -1, int64_t multiple = 1, bool truncates = false);
+  /// A longer row is an error, unless there is a `truncation`.
+  void make_ragged(int64_t axis, int64_t limit = -1, int64_t multiple = 1,
+                   Truncation truncation = Truncation::None);
 
   /// Says that the rows will be joined and not padded, so that the result may be far smaller than
   /// shape() is.
@@ -35,12 +40,20 @@ class BatchShape {
   /// Whether note() takes every length in a range.
   [[nodiscard]] bool takes(int64_t axis, int64_t shortest, int64_t longest) const {
     const Axis& each = axes_[axis];
-    return each.is_ragged ? each.limit < 0 || each.truncates || longest <= each.limit
-                          : shortest == longest && (each.longest < 0 || each.longest == longest);
+    return each.is_ragged
+               ? each.limit < 0 || each.truncation != Truncation::None || longest <= each.limit
+               : shortest == longest && (each.longest < 0 || each.longest == longest);
   }
   [[nodiscard]] int64_t kept(int64_t axis, int64_t length) const {
     return std::min(length, axes_[axis].longest);
   }
+  /// How many items come before the `kept` ones of a row of this length.
+  [[nodiscard]] int64_t skipped(int64_t axis, int64_t length, int64_t kept) const {
+    return axes_[axis].truncation == Truncation::KeepEnd ? length - kept : 0;
+  }
+  /// Call it after measuring. An axis along which no row had a say gets its length from the
+  /// precedent, which may be null, and the precedent gets the others.
+  void consult(Precedent* precedent);
   /// Says that what lies beneath `axis` was measured item by item, and so may differ along it.
   void note_split(int64_t axis) { axes_[axis].is_split = true; }
   /// Whether a mask needs this axis to tell values from padding.
@@ -65,7 +78,7 @@ class BatchShape {
     int64_t limit = -1;
     int64_t multiple = 1;
     bool is_ragged = false;
-    bool truncates = false;
+    Truncation truncation = Truncation::None;
     bool is_split = false;
   };
 

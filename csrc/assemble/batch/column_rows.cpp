@@ -69,7 +69,12 @@ ColumnRows::ColumnRows(OwnedColumn source, ScalarType type, const RowOptions& op
       nulls_(options.nulls),
       locate_(options.locate),
       axes_{0},
-      has_nulls_(has_any_null(column_)) {
+      precedent_(options.precedent),
+      has_nulls_(has_any_null(column_)),
+      can_fill_(has_nulls_ && nulls_.is_given() && nulls_.fits(type)) {
+  if (precedent_ != nullptr && column_.leaf().form != Column::Form::Nulls) {
+    precedent_->type = type;
+  }
   unfold_cells(column_, axes_);
   validate_ndim(std::ssize(axes_), Protocol::Arrow);
 }
@@ -89,15 +94,34 @@ void ColumnRows::measure(BatchShape& batch) {
   for (int64_t level = 1; level < last_ragged_level_; ++level) {
     batch.note_split(axes_[level]);
   }
-  const ValueCheck check{type_, nulls_.is_given()};
+  const ValueCheck check{type_, can_fill_};
   int64_t row = 0;
   for (size_t chunk = 0; chunk < column_.chunks.size(); row += column_.chunks[chunk++].length) {
     check_ = check.is_suspect(*values, chunk) ? std::optional(check) : std::nullopt;
     measure_rows(Cursor::over(column_, chunk), 0, row);
   }
+  batch.consult(precedent_);
   const Dims shape = batch.shape();
   for (const int64_t axis : axes_) {
     shape_.push_back(shape[axis]);
+  }
+}
+
+void ColumnRows::refuse_fill(const std::string& where) const {
+  if (!nulls_.is_given()) {
+    refuse_null(where);
+  }
+  std::ignore = nulls_.as(type_, [&](IntArrayRef) { return where; });
+}
+
+void ColumnRows::note_inner_lengths(Cursor rows, int64_t level, Locator locate) {
+  for (; level < last_level() && rows.count > 0; ++level) {
+    const Cursor list = rows.resolve(rows.first);
+    if (list.column == nullptr) {
+      return;
+    }
+    rows = list.inside(list.first);
+    batch_->note(axes_[level + 1], rows.count, locate);
   }
 }
 
@@ -118,7 +142,7 @@ void ColumnRows::measure_rows(Cursor rows, int64_t level, int64_t first_index) {
     return;
   }
   if (level == last_level()) {
-    return check_->require(rows, locate);
+    return check_->require(rows, locate, [this](const std::string& where) { refuse_fill(where); });
   }
   require_stack();
   const bool looks_inside = check_ || level + 1 < last_level();
@@ -134,13 +158,18 @@ void ColumnRows::measure_rows(Cursor rows, int64_t level, int64_t first_index) {
   rows.for_each_list([&](int64_t i, Cursor items) {
     batch_->tick();
     index_.back() = first_index + i;
-    if (items.column == nullptr && !nulls_.is_given()) {
-      refuse_null(locate({}));
+    // A null row that can be padded is empty, and so needs no value that fits.
+    if (items.column == nullptr && !can_fill_ &&
+        (!nulls_.is_given() || level >= last_ragged_level_)) {
+      refuse_fill(locate({}));
     }
     if (items.column != nullptr && (items.count > 0 || level >= last_ragged_level_)) {
-      items.count = batch_->note(axis, items.count, locate);
-      if (looks_inside && items.count > 0) {
-        measure_rows(items, level + 1, 0);
+      const int64_t kept = batch_->note(axis, items.count, locate);
+      const int64_t skipped = batch_->skipped(axis, items.count, kept);
+      if (looks_inside && kept > 0) {
+        measure_rows(items.part(skipped, kept), level + 1, skipped);
+      } else if (items.count > 0 && level + 1 >= last_ragged_level_) {
+        note_inner_lengths(items, level + 1, locate);
       }
     }
   });
@@ -151,8 +180,8 @@ inline Cursor ColumnRows::as_written(Cursor items, int64_t level) const {
   if (items.column == nullptr) {
     return null_values(level < last_ragged_level_ ? 0 : shape_[level + 1]);
   }
-  items.count = items.count == 0 ? 0 : batch_->kept(axes_[level + 1], items.count);
-  return items;
+  const int64_t kept = items.count == 0 ? 0 : batch_->kept(axes_[level + 1], items.count);
+  return items.part(batch_->skipped(axes_[level + 1], items.count, kept), kept);
 }
 
 Block ColumnRows::by_level(const Block& block) const {
@@ -165,9 +194,8 @@ Block ColumnRows::by_level(const Block& block) const {
 }
 
 Decoder ColumnRows::make_decoder(bool normalises) const {
-  const bool fills = has_nulls_ && nulls_.is_given();
   return {column_.leaf(), type_,
-          fills ? nulls_.as(normalises ? ScalarType::Double : type_, locate_) : ElementBytes{}};
+          can_fill_ ? nulls_.as(normalises ? ScalarType::Double : type_, locate_) : ElementBytes{}};
 }
 
 /// `term` is the index along the axis that the affine varies along, if that is an outer one.

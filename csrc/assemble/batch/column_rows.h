@@ -37,6 +37,10 @@ class ColumnRows final : public RowSource {
   /// What is written for the items of a row at `level`: as many as are kept. A null row has none,
   /// or nulls where it cannot be padded.
   [[nodiscard]] Cursor as_written(Cursor items, int64_t level) const;
+  /// Raises for a null that has to be filled, and cannot be.
+  void refuse_fill(const std::string& where) const;
+  /// For rows that are all cut off, whose first still shows the axes that are not ragged.
+  void note_inner_lengths(Cursor rows, int64_t level, Locator locate);
   void measure_rows(Cursor rows, int64_t level, int64_t first_index);
   /// The same memory, with its axes in the order of the levels.
   [[nodiscard]] Block by_level(const Block& block) const;
@@ -60,7 +64,9 @@ class ColumnRows final : public RowSource {
   BatchShape* batch_ = nullptr;
   Dims shape_;  ///< By level.
   int64_t last_ragged_level_ = 0;
+  Precedent* precedent_;
   bool has_nulls_ = false;
+  bool can_fill_ = false;  ///< Whether there is a value for nulls that fits, if there are any.
 
   // The state of measuring.
   Dims index_;

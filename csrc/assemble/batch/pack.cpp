@@ -1,12 +1,14 @@
 #include "assemble/batch/pack.h"
 
 #include "assemble/batch/mask.h"
+#include "assemble/batch/subclasses.h"
+#include "runtime/torch_python.h"
 
 namespace tde {
 
-std::pair<at::Tensor, at::Tensor> pack(py::handle rows, std::optional<ScalarType> dtype,
-                                       py::handle nulls, const PlaceOptions& place) {
-  const RowOptions options{locate_in_rows, /*is_ragged=*/true, dtype, {nulls, "nulls"}};
+namespace {
+
+py::object pack_plainly(py::handle rows, const RowOptions& options, const PlaceOptions& place) {
   const auto source = RowSource::read(rows, options);
   BatchShape batch(find_ragged_ndim(*source, 2), "; rows may differ only along their first axis");
   batch.make_ragged(1);
@@ -22,7 +24,18 @@ std::pair<at::Tensor, at::Tensor> pack(py::handle rows, std::optional<ScalarType
   shape.erase(shape.begin());
   shape[0] = ends[count];
   at::Tensor values = placement.settle(source->join(shape, place));
-  return {std::move(values), deliver_lengths(placement, std::move(offsets))};
+  return upcall::packed_class(wrap_tensor(std::move(values)),
+                              wrap_tensor(deliver_lengths(placement, std::move(offsets))));
+}
+
+}  // namespace
+
+py::object pack(py::handle rows, std::optional<ScalarType> dtype, py::handle nulls,
+                const PlaceOptions& place) {
+  return keeping_class(rows, /*only_stacks=*/false, [&](bool stops) {
+    return pack_plainly(
+        rows, {locate_in_rows, /*is_ragged=*/true, dtype, {nulls, "nulls"}, {}, stops}, place);
+  });
 }
 
 }  // namespace tde

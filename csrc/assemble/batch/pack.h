@@ -6,9 +6,9 @@
 
 namespace tde {
 
-/// The values and the offsets. It knows nothing of torch-function modes: a default device must
+/// Returns a Packed. It knows nothing of torch-function modes: a default device must
 /// already be in `place`.
-std::pair<at::Tensor, at::Tensor> pack(py::handle rows, std::optional<ScalarType> dtype,
-                                       py::handle nulls, const PlaceOptions& place);
+py::object pack(py::handle rows, std::optional<ScalarType> dtype, py::handle nulls,
+                const PlaceOptions& place);
 
 }  // namespace tde

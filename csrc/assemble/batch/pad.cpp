@@ -1,6 +1,8 @@
 #include "assemble/batch/pad.h"
 #include "assemble/batch/build.h"
 #include "assemble/batch/mask.h"
+#include "assemble/batch/subclasses.h"
+#include "runtime/torch_python.h"
 
 namespace tde {
 namespace {
@@ -31,6 +33,18 @@ Dims read_integers(py::handle given, const char* name, size_t count = 0) {
   return integers;
 }
 
+Truncation read_truncation(py::handle given) {
+  if (!PyUnicode_Check(given.ptr()) && !PyBytes_Check(given.ptr())) {
+    return py::bool_(hold(given)) ? Truncation::KeepStart : Truncation::None;
+  }
+  const bool is_left = given.equal(py::str("left"));
+  if (!is_left && !given.equal(py::str("right"))) {
+    fail(PyExc_ValueError, "expected truncate to be a bool, 'right' or 'left', but found ",
+         std::string(py::repr(given)));
+  }
+  return is_left ? Truncation::KeepEnd : Truncation::KeepStart;
+}
+
 BatchShape shape_for(RowSource& rows, const PadArguments& arguments) {
   const Dims dims = read_integers(arguments.dim, "dim");
   const bool has_length = !arguments.length.is_none();
@@ -55,14 +69,12 @@ BatchShape shape_for(RowSource& rows, const PadArguments& arguments) {
     if (multiples[i] < 1) {
       fail(PyExc_ValueError, "expected multiple_of to be 1 or more, but found ", multiples[i]);
     }
-    batch.make_ragged(axis, lengths[i], multiples[i], arguments.truncate);
+    batch.make_ragged(axis, lengths[i], multiples[i], read_truncation(arguments.truncate));
   }
   return batch;
 }
 
-}  // namespace
-
-std::pair<at::Tensor, at::Tensor> pad(py::handle rows, const PadArguments& arguments) {
+py::object pad_plainly(py::handle rows, const PadArguments& arguments, bool stops_at_subclass) {
   if (arguments.side != "right" && arguments.side != "left") {
     fail(PyExc_ValueError, "expected side to be 'right' or 'left', but found '", arguments.side,
          "'");
@@ -75,10 +87,8 @@ std::pair<at::Tensor, at::Tensor> pad(py::handle rows, const PadArguments& argum
     fail(PyExc_ValueError, "expected at least one sample in rows, to give the batch its shape");
   }
   const RowOptions options{locate_in_rows,
-                           /*is_ragged=*/true,
-                           arguments.dtype,
-                           {arguments.nulls, "nulls"},
-                           arguments.transform};
+                           /*is_ragged=*/true,  arguments.dtype,  {arguments.nulls, "nulls"},
+                           arguments.transform, stops_at_subclass};
   const auto source = RowSource::read(rows, options);
   BatchShape batch = shape_for(*source, arguments);
   source->measure(batch);
@@ -88,11 +98,20 @@ std::pair<at::Tensor, at::Tensor> pad(py::handle rows, const PadArguments& argum
          ", which is padded");
   }
 
-  at::Tensor padded = build_batch(*source, batch, padding, transform, arguments.place);
-  return {std::move(padded), arguments.return_mask
-                                 ? make_mask(*source, batch, transform.rendering(), padding.is_left,
-                                             arguments.place.from(source->home()))
-                                 : at::Tensor()};
+  py::object padded = wrap_tensor(build_batch(*source, batch, padding, transform, arguments.place));
+  if (!arguments.return_mask) {
+    return padded;
+  }
+  return py::make_tuple(
+      padded, wrap_tensor(make_mask(*source, batch, transform.rendering(), padding.is_left,
+                                    arguments.place.from(source->home()))));
+}
+
+}  // namespace
+
+py::object pad(py::handle rows, const PadArguments& arguments) {
+  return keeping_class(rows, /*only_stacks=*/false,
+                       [&](bool stops) { return pad_plainly(rows, arguments, stops); });
 }
 
 }  // namespace tde

@@ -14,7 +14,7 @@ struct PadArguments {
   std::string_view side;
   py::handle length;
   py::handle multiple_of;
-  bool truncate = false;
+  py::handle truncate;
   bool return_mask = false;
   py::handle nulls;
   std::optional<ScalarType> dtype;
@@ -22,7 +22,7 @@ struct PadArguments {
   PlaceOptions place;
 };
 
-/// The batch, and the mask if it was asked for.
-std::pair<at::Tensor, at::Tensor> pad(py::handle rows, const PadArguments& arguments);
+/// The batch, or a tuple of it and the mask if that was asked for.
+py::object pad(py::handle rows, const PadArguments& arguments);
 
 }  // namespace tde

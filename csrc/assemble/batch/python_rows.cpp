@@ -3,15 +3,13 @@
 
 #include <c10/util/accumulate.h>
 
-#include "assemble/batch/column_to_tensor.h"
 #include "assemble/nested/shape_check.h"
 #include "core/convert/to_tensor.h"
 #include "runtime/modes.h"
 #include "runtime/native_stack.h"
 #include "runtime/torch_python.h"
-#include "runtime/upcalls.h"
-#include "sources/columnar.h"
 #include "sources/numpy.h"
+#include "sources/tensor.h"
 
 namespace tde {
 
@@ -22,52 +20,23 @@ PythonRows::PythonRows(py::handle rows, std::optional<Interpretation> source,
       is_ragged_(options.is_ragged),
       context_(Rules::Exact, options.dtype, locate_) {
   context_.dtype = dtype;
-  context_.keeps_history = true;
+  context_.serve_batch(options.precedent, options.stops_at_subclass);
   if (source) {
     context_.sources.remember(rows, std::move(*source));
   }
-  if (!is_ragged_) {
+  // To stack() with no `nulls`, a masked entry is NaN, and None is no number.
+  if (!is_ragged_ && !options.nulls.is_given()) {
     return;
   }
   context_.root_is_item = true;
   context_.nulls = &options.nulls;
+  if (!is_ragged_) {
+    return;
+  }
   context_.advice_if_ragged = "; rows may differ only along the axes in pad()'s dim";
   if (py::object items = items_of(rows, classify(rows))) {
     rows_ = std::move(items);
   }
-}
-
-bool PythonRows::read_with_nulls(py::handle object, const Traits& traits) {
-  Columnar read =
-      traits.kind == Kind::Other && !traits.is_table ? read_columnar(object, traits) : Columnar{};
-  py::object stand_in = read.rows ? read.rows : read.array;
-  if (read.column && read.column->column.leaf().has_numbers()) {
-    const HiddenFromModes hidden;
-    const Column& column = read.column->column;
-    const auto owner = std::make_shared<Owner>(std::move(read.column->owner));
-    const auto filled_with = [&](int value) {
-      return wrap_tensor(column_to_tensor({column, Owner(std::make_unique<SharedOwner>(owner))},
-                                          column.leaf().element.type, py::int_(value), locate_,
-                                          {}));
-    };
-    const TorchFunctionState no_overrides(at::impl::ALL_DISABLED);
-    stand_in = upcall::with_nones(filled_with(0), filled_with(1));
-  }
-  if (stand_in) {
-    context_.sources.remember(object, {{std::nullopt, stand_in}});
-  }
-  return bool(stand_in);
-}
-
-Interpretation& PythonRows::read(py::handle object, const Traits& traits) {
-  try {
-    return *context_.sources.recall(object, traits).source;
-  } catch (const py::error_already_set& error) {
-    if (!error.matches(PyExc_ValueError) || !traits.agrees || !read_with_nulls(object, traits)) {
-      throw;
-    }
-  }
-  return *context_.sources.recall(object, traits).source;
 }
 
 py::object PythonRows::items_of(py::handle object, const Traits& traits) {
@@ -82,7 +51,7 @@ py::object PythonRows::items_of(py::handle object, const Traits& traits) {
                           : traits.kind != Kind::Other || object.is_none()) {
     return {};
   }
-  Interpretation& source = read(object, traits);
+  Interpretation& source = *context_.sources.recall(object, traits).source;
   if (source.items.is(object)) {  // It may compute its items, so it is asked for them only once.
     source.items = steal_or_throw(PySequence_Tuple(object.ptr()));
   }
@@ -100,7 +69,7 @@ PythonRows::Depth PythonRows::depth_of(py::handle object, int64_t levels_above) 
     const DtypeInference before = context_.dtype;
     const Dims shape = discover_shape(context_, object).shape;
     context_.dtype = before;
-    return {std::ssize(shape), !object.is_none() && shape != Dims{0}};
+    return {std::ssize(shape), !context_.stands_for_null(object) && shape != Dims{0}};
   }
   Depth deepest;
   for (int64_t i = 0; i < PySequence_Fast_GET_SIZE(items.ptr()) && !deepest.is_known; ++i) {
@@ -114,7 +83,7 @@ PythonRows::Depth PythonRows::depth_of(py::handle object, int64_t levels_above) 
 }
 
 void PythonRows::discover_even_shape() {
-  DiscoveredShape found = discover_shape(context_, rows_);
+  DiscoveredShape found = discover_batch_shape(context_, rows_);
   if (found.shape.empty()) {
     fail(PyExc_TypeError,
          "expected arrays to be a sequence of samples, or an array whose first axis is the "
@@ -141,7 +110,10 @@ int64_t PythonRows::find_ndim(int64_t least) {
   if (depth.axes > kMaxDims) {
     refuse_depth(locate_({}));
   }
-  return depth.is_known ? depth.axes : std::max(depth.axes, least);
+  const Precedent* precedent = context_.precedent;
+  return depth.is_known ? depth.axes
+                        : std::max({depth.axes, least,
+                                    precedent != nullptr ? std::ssize(precedent->shape) : 0});
 }
 
 void PythonRows::measure(BatchShape& batch) {
@@ -153,7 +125,9 @@ void PythonRows::measure(BatchShape& batch) {
     return add_node(rows_, even_shape_[0]);
   }
   measure_node(rows_, 0);
-  if (!context_.dtype.has_met() && type_of_empty_array_) {
+  batch.consult(context_.precedent);
+  const bool has_precedent = context_.precedent != nullptr && context_.precedent->type;
+  if (!context_.dtype.has_met() && type_of_empty_array_ && !has_precedent) {
     context_.dtype.note(*type_of_empty_array_);
   }
   context_.dtype.note_empty(Rules::Exact);
@@ -161,13 +135,13 @@ void PythonRows::measure(BatchShape& batch) {
 
 void PythonRows::measure_node(py::handle object, int64_t axis) {
   batch_->tick();
-  if (object.is_none()) {
+  const Traits traits = classify(object);
+  if (traits.kind == Kind::Other && context_.stands_for_null(object)) {
     if (!context_.nulls->is_given()) {
       refuse_null(locate_({}));
     }
     return add_node({}, 0);
   }
-  const Traits traits = classify(object);
   if (Block block; is_plain_ndarray(object, traits, block) && !block.empty()) {
     context_.dtype.note(block.element.type);
     home_ = home_.value_or(c10::kCPU);
@@ -182,6 +156,7 @@ void PythonRows::measure_node(py::handle object, int64_t axis) {
     return add_node({}, 0);
   }
   const int64_t kept = batch_->note(axis, length, locate_);
+  const int64_t first = batch_->skipped(axis, length, kept);
   if (axis == batch_->last_ragged()) {
     // Its first item shows the other axes, and the walk checks all the rest.
     const DiscoveredShape found = discover_shape(context_, items);
@@ -189,8 +164,10 @@ void PythonRows::measure_node(py::handle object, int64_t axis) {
       batch_->note(axis + d, found.shape[d], locate_);
     }
     home_ = home_ ? home_ : found.device;
-    return add_node(
-        kept == length ? items : steal_or_throw(PySequence_GetSlice(items.ptr(), 0, kept)), kept);
+    return add_node(kept == length
+                        ? items
+                        : steal_or_throw(PySequence_GetSlice(items.ptr(), first, first + kept)),
+                    kept);
   }
   require_stack();
   batch_->note_split(axis);
@@ -200,7 +177,7 @@ void PythonRows::measure_node(py::handle object, int64_t axis) {
     lengths_.reserve(kept + 1);
   }
   index_.push_back(0);
-  for (int64_t i = 0; i < kept; ++i) {
+  for (int64_t i = first; i < first + kept; ++i) {
     index_.back() = i;
     measure_node(hold(PySequence_Fast_GET_ITEM(items.ptr(), i)), axis + 1);
     if (PySequence_Fast_GET_SIZE(items.ptr()) != length) {
@@ -234,11 +211,13 @@ void PythonRows::add_array(py::handle object, const Traits& traits, Dims& shape,
          shape.empty() ? c10::str("a single ", type_name(object)) : "shape " + tuple_text(shape));
   }
   bool is_cut = false;
+  Dims start;
   for (int64_t d = 0; d < std::ssize(shape); ++d) {
     const int64_t kept = batch_->note(axis + d, shape[d], locate_);
+    start.push_back(batch_->skipped(axis + d, shape[d], kept));
     is_cut |= std::exchange(shape[d], kept) != kept;
   }
-  add_node(is_cut ? crop(object, traits, shape) : hold(object), shape[0]);
+  add_node(is_cut ? crop(object, traits, start, shape) : hold(object), shape[0]);
   for (int64_t d = 1; d < std::ssize(shape); ++d) {
     if (batch_->is_ragged(axis + d)) {
       lengths_.push_back(shape[d]);
@@ -254,10 +233,11 @@ void PythonRows::add_array(py::handle object, const Traits& traits, Dims& shape,
   }
 }
 
-py::object PythonRows::crop(py::handle array, const Traits& traits, IntArrayRef shape) {
+py::object PythonRows::crop(py::handle array, const Traits& traits, IntArrayRef start,
+                            IntArrayRef shape) {
   const py::tuple slices(shape.size());
   for (size_t d = 0; d < shape.size(); ++d) {
-    slices[d] = py::slice(0, shape[d], 1);
+    slices[d] = py::slice(start[d], start[d] + shape[d], 1);
   }
   if (traits.kind == Kind::Range || traits.kind == Kind::Bytes) {
     return array[slices[0]];
@@ -265,7 +245,7 @@ py::object PythonRows::crop(py::handle array, const Traits& traits, IntArrayRef 
   if (traits.kind == Kind::Tensor && unpack_tensor(array).layout() != c10::kStrided) {
     return array.attr("to_dense")()[slices];
   }
-  if (traits.kind == Kind::NdArray || traits.kind == Kind::Tensor) {
+  if ((traits.kind == Kind::NdArray && !holds_records(array)) || traits.kind == Kind::Tensor) {
     return array[slices];
   }
   Interpretation source = std::move(*context_.sources.recall(array, traits).source);
@@ -279,9 +259,20 @@ py::object PythonRows::crop(py::handle array, const Traits& traits, IntArrayRef 
                       : layout_obstacle(view) == nullptr ? share(std::move(view))
                                                          : to_tensor(std::move(view), {});
   for (int64_t d = 0; d < std::ssize(shape); ++d) {
-    tensor = tensor.narrow(d, 0, shape[d]);
+    tensor = tensor.narrow(d, start[d], shape[d]);
+    if (source.nulls) {
+      source.nulls->data += start[d] * source.nulls->strides[d];
+      source.nulls->shape[d] = shape[d];
+    }
   }
-  return wrap_tensor(std::move(tensor));
+  if (!source.nulls) {
+    return wrap_tensor(std::move(tensor));
+  }
+  // A tensor cannot carry nulls, so the piece is a bare object that the cache knows the reading of.
+  py::object piece = py::handle(reinterpret_cast<PyObject*>(&PyBaseObject_Type))();
+  source.view = view_tensor(tensor);
+  context_.sources.remember(piece, std::move(source));
+  return piece;
 }
 
 c10::Device PythonRows::home() const {

@@ -41,10 +41,6 @@ class PythonRows final : public RowSource {
     std::string operator()(IntArrayRef inner) const { return whole(outer) + index_text(inner); }
   };
 
-  /// The usual reading of a column refuses its nulls. This one gives the context a list to stand
-  /// for it, with None for each null. Returns false if the object is no such column.
-  bool read_with_nulls(py::handle object, const Traits& traits);
-  Interpretation& read(py::handle object, const Traits& traits);
   /// The object's items as a list or tuple, or null if it is an array or a number.
   py::object items_of(py::handle object, const Traits& traits);
   void discover_even_shape();
@@ -53,8 +49,8 @@ class PythonRows final : public RowSource {
   void measure_array(py::handle object, const Traits& traits, int64_t axis);
   /// Cuts `shape` to what is kept.
   void add_array(py::handle object, const Traits& traits, Dims& shape, int64_t axis);
-  /// The start of an array, as another that shares its memory if it can.
-  py::object crop(py::handle array, const Traits& traits, IntArrayRef shape);
+  /// The part of an array that starts at `start`, as another that shares its memory if it can.
+  py::object crop(py::handle array, const Traits& traits, IntArrayRef start, IntArrayRef shape);
   void add_node(py::object piece, int64_t length) {
     pieces_.push_back(std::move(piece));
     lengths_.push_back(length);

@@ -17,7 +17,9 @@ std::unique_ptr<RowSource> RowSource::read(py::handle rows, const RowOptions& op
   if (!source || !source->column) {
     return std::make_unique<PythonRows>(rows, std::move(source), dtype, options);
   }
-  dtype.note(source->column->column.leaf().element.type);
+  const Column& leaf = source->column->column.leaf();
+  const bool has_no_type = leaf.form == Column::Form::Nulls && options.precedent != nullptr;
+  dtype.note(has_no_type ? options.precedent->type.value_or(leaf.element.type) : leaf.element.type);
   return std::make_unique<ColumnRows>(std::move(*source->column), dtype.type(), options);
 }
 

@@ -14,6 +14,8 @@ struct RowOptions {
   std::optional<ScalarType> dtype;
   FillValue nulls;
   TransformArguments transform{};
+  bool stops_at_subclass = false;  ///< As in WalkContext.
+  Precedent* precedent = Precedent::take_offered();
 };
 
 /// What lies around the rows of a result, if they are ragged.

@@ -1,6 +1,7 @@
 #include "assemble/batch/stack.h"
 
 #include "assemble/batch/build.h"
+#include "assemble/batch/subclasses.h"
 #include "assemble/outbound/copy_into.h"
 #include "runtime/modes.h"
 #include "runtime/torch_python.h"
@@ -13,9 +14,10 @@ constexpr auto locate_in_arrays = [](IntArrayRef index) { return "arrays" + inde
 
 /// One call, from the point at which the dtype, if it is not to be inferred, is known.
 struct Stacking {
-  Stacking(py::handle arrays, const StackArguments& arguments, std::optional<ScalarType> dtype)
-      : options{
-            locate_in_arrays, /*is_ragged=*/false, dtype, {Py_None, "nulls"}, arguments.transform},
+  Stacking(py::handle arrays, const StackArguments& arguments, std::optional<ScalarType> dtype,
+           bool stops_at_subclass = false)
+      : options{locate_in_arrays,           /*is_ragged=*/false, dtype,
+                {arguments.nulls, "nulls"}, arguments.transform, stops_at_subclass},
         rows(RowSource::read(arrays, options)),
         batch(rows->find_ndim(1), kAdviceForRaggedRows),
         transform(arguments.transform, (rows->measure(batch), batch.shape())) {}
@@ -78,7 +80,12 @@ py::object stack(py::handle arrays, const StackArguments& arguments) {
     stack_into(arrays, arguments);
     return hold(arguments.out);
   }
-  return Stacking(arrays, arguments, arguments.dtype).build(arguments.place);
+  const bool only_stacks = !arguments.dtype && !arguments.transform.normalises() &&
+                           arguments.transform.permute.is_none() &&
+                           leaves_in_place(arguments.place);
+  return keeping_class(arrays, only_stacks, [&](bool stops) {
+    return Stacking(arrays, arguments, arguments.dtype, stops).build(arguments.place);
+  });
 }
 
 }  // namespace tde

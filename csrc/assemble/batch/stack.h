@@ -8,6 +8,7 @@ namespace tde {
 
 struct StackArguments {
   std::optional<ScalarType> dtype;
+  py::handle nulls;  ///< May be None.
   TransformArguments transform;
   py::handle out;  ///< May be None.
   PlaceOptions place;

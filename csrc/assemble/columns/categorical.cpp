@@ -5,15 +5,10 @@
 #include "assemble/columns/category_cache.h"
 #include "assemble/columns/to_list.h"
 #include "assemble/nested/fill_value.h"
+#include "sources/libraries.h"
 
 namespace tde {
 namespace {
-
-std::string brief_repr(py::handle value) {
-  static Imported shortened("reprlib", "repr");
-  const bool is_short = PyUnicode_Check(value.ptr()) && PyUnicode_GET_LENGTH(value.ptr()) <= 200;
-  return is_short ? std::string(py::repr(value)) : shortened.get()(value).cast<std::string>();
-}
 
 /// Sets each extent of `shape` that is still negative from the first list that shows it. Returns
 /// whether all are known from `axis` on.
@@ -228,8 +223,12 @@ class CategoryWriter {
     return std::nullopt;
   }
 
-  int64_t position_of(py::handle value) const {
+  /// An unlisted NaN is a null, as pandas has it for missing text.
+  int64_t position_of(py::handle value) {
     const std::optional<int64_t> position = listed_position(value);
+    if (!position && !nulls_.is_none() && is_null_among_text(value)) {
+      return null_position();
+    }
     if (!position) {
       fail(PyExc_ValueError, "expected one of the ", positions_.size(), " listed categories at ",
            where(), ", but found ", brief_repr(value));
@@ -240,7 +239,7 @@ class CategoryWriter {
   /// The fill is checked only once a null needs it, as it may be meant for other columns.
   int64_t null_position() { return fill_ ? *fill_ : *(fill_ = read_fill()); }
 
-  [[gnu::noinline]] int64_t read_fill() const {
+  [[gnu::noinline]] int64_t read_fill() {
     if (is_text(nulls_)) {
       return position_of(nulls_);
     }

@@ -2,6 +2,7 @@
 
 #include "assemble/nested/spot_check.h"
 #include "sources/buffer.h"
+#include "sources/columnar.h"
 #include "sources/libraries.h"
 #include "sources/numpy.h"
 #include "sources/protocols.h"
@@ -164,6 +165,24 @@ bool yields_numbers(py::handle object, const Traits& traits, const Inquiry& inqu
   return !found.is_sequence && PyNumber_Check(leaf.ptr()) != 0;
 }
 
+/// A row by itself may be raw bytes, but in an array or a column of objects they are text.
+void require_no_bytes(py::handle list, int64_t depth) {
+  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(list.ptr()); ++i) {
+    PyObject* item = PyList_GET_ITEM(list.ptr(), i);
+    if (PyBytes_Check(item)) {
+      fail(
+          PyExc_TypeError,
+          "expected numbers, but found bytes in an array of objects; encode them as numbers first, "
+          "as categories= does, or pass a list of them to read each as a row of uint8");
+    }
+    // The lists inside are the array's further axes, or rows of one kind, so the first shows which.
+    if (PyList_CheckExact(item) && PyList_GET_SIZE(item) > 0 && depth < kMaxDims &&
+        !PyNumber_Check(PyList_GET_ITEM(item, 0)) && (depth == 0 || i == 0)) {
+      require_no_bytes(item, depth + 1);
+    }
+  }
+}
+
 /// As read_array(), but a protocol that is broken counts as declined where there may be items
 /// instead.
 Reading read_or_decline(py::handle object, const Traits& traits, Attempt& attempt) {
@@ -188,21 +207,34 @@ Interpretation interpret(py::handle object, const Traits& traits, const Inquiry&
   attempt.device = inquiry.device;
   attempt.is_for_batch = inquiry.is_for_batch;
   attempt.keeps_lists = inquiry.keeps_lists;
+  if (inquiry.is_for_batch && (traits.kind == Kind::NumPyScalar || is_null(object))) {
+    return {is_null(object) ? Reading{.items = object.is_none() ? py::object() : py::none()}
+                            : read_as_scalar(object)};
+  }
   Interpretation source{read_or_decline(object, traits, attempt)};
   if (source.column) {
     return source;
+  }
+  if (inquiry.is_for_batch && source.items && !source.items.is(object) &&
+      PyList_CheckExact(source.items.ptr())) {
+    require_no_bytes(source.items, 0);
   }
   if (source.view) {
     interpret_view(object, traits, inquiry, source);
   } else if (source.items) {
     if (traits.is_sequence && traits.kind != Kind::NdArray && source.yields != Yields::NoRows &&
-        !can_stand_in(object, traits, inquiry, source.items)) {
+        !source.items.is(object) && !can_stand_in(object, traits, inquiry, source.items)) {
       source.items = own_items(object, traits);
     }
   } else if (attempt.any() && !yields_numbers(object, traits, inquiry)) {
     attempt.raise();
   } else if (traits.is_sequence) {
     source.items = own_items(object, traits);
+    if (inquiry.is_for_batch && attempt.is_final() && traits.library->take_apart != nullptr) {
+      require_no_bytes(py::list(source.items), 0);
+    }
+  } else if (inquiry.is_for_batch && !(inquiry.dtype_given && PyNumber_Check(object.ptr()) != 0)) {
+    source = {read_as_scalar(object)};
   }
   return source;
 }

@@ -1,6 +1,9 @@
 #include "assemble/nested/discover_shape.h"
 
+#include <unordered_set>
+
 #include "assemble/nested/shape_check.h"
+#include "runtime/native_stack.h"
 #include "runtime/torch_python.h"
 #include "sources/libraries.h"
 #include "sources/numpy.h"
@@ -56,6 +59,9 @@ class Descent {
         dtype.note(traits.kind);
         return {};
       case Kind::NumPyScalar:
+        if (traits.scalar_type == ScalarType::Undefined && context_.sources.is_for_batch()) {
+          break;
+        }
         if (dtype.is_given() && traits.is_sequence) {  // A record, which is a row of its fields.
           return enter(item);
         }
@@ -81,6 +87,7 @@ class Descent {
         break;
       case Kind::Storage:
       case Kind::Other:
+        found_.ends_at_null = item.is_none();
         break;
     }
     const Interpretation& source = *context_.sources.recall(item, traits).source;
@@ -109,14 +116,36 @@ class Descent {
     return first;
   }
 
-  /// Where None is a null, it may stand for a whole sequence, and so shows nothing of the shape.
-  py::object first_with_a_say(py::handle list) const {
-    PyObject* const* item = PySequence_Fast_ITEMS(list.ptr());
-    PyObject* const* last = item + PySequence_Fast_GET_SIZE(list.ptr()) - 1;
-    while (*item == Py_None && item != last && context_.nulls != nullptr) {
-      ++item;
+  /// A null may stand for a whole sequence, and so shows nothing of the shape.
+  py::object first_with_a_say(py::handle list) {
+    py::object fallback = hold(PySequence_Fast_GET_ITEM(list.ptr(), 0));
+    for (Py_ssize_t i = 0; context_.nulls != nullptr && i < PySequence_Fast_GET_SIZE(list.ptr());
+         ++i) {
+      py::object item = hold(PySequence_Fast_GET_ITEM(list.ptr(), i));
+      if (!has_only_nulls(item, 0)) {
+        return item;
+      }
+      fallback = classify(fallback).kind == Kind::ListOrTuple ? fallback : item;
     }
-    return hold(*item);
+    return fallback;
+  }
+
+  bool has_only_nulls(py::handle item, int64_t depth) {
+    if (!PyList_CheckExact(item.ptr()) && !PyTuple_CheckExact(item.ptr())) {
+      return context_.stands_for_null(item);
+    }
+    if (depth > kMaxDims || PySequence_Fast_GET_SIZE(item.ptr()) == 0) {
+      return false;
+    }
+    require_stack();
+    for (Py_ssize_t i = 0;
+         i < PySequence_Fast_GET_SIZE(item.ptr()) && !all_null_.contains(item.ptr()); ++i) {
+      if (!has_only_nulls(hold(PySequence_Fast_GET_ITEM(item.ptr(), i)), depth + 1)) {
+        return false;
+      }
+    }
+    all_null_.insert(item.ptr());
+    return true;
   }
 
   py::object first_item(py::handle sequence) {
@@ -146,6 +175,8 @@ class Descent {
   WalkContext& context_;
   py::handle root_;
   DiscoveredShape& found_;
+  /// A few lists that hold each other many times over would otherwise take for ever.
+  std::unordered_set<const PyObject*> all_null_;
 };
 
 }  // namespace
@@ -153,6 +184,19 @@ class Descent {
 DiscoveredShape discover_shape(WalkContext& context, py::handle data) {
   DiscoveredShape found;
   Descent(context, data, found).run();
+  return found;
+}
+
+DiscoveredShape discover_batch_shape(WalkContext& context, py::handle data) {
+  DiscoveredShape found = discover_shape(context, data);
+  if (context.precedent != nullptr) {
+    Dims& earlier = context.precedent->shape;
+    if (!found.ends_at_null) {
+      earlier = found.shape;
+    } else if (earlier.size() > found.shape.size()) {
+      found.shape.append(earlier.begin() + found.shape.size(), earlier.end());
+    }
+  }
   return found;
 }
 

@@ -33,7 +33,7 @@ bool DtypeInference::note_empty(Rules rules) {
   if (rules != Rules::Exact) {
     return note(Kind::Float);
   }
-  const ScalarType type = float_type_.value_or(inferred_type(Kind::Float));
+  const ScalarType type = fallback_.value_or(float_type_.value_or(inferred_type(Kind::Float)));
   return !given_ && !has_met_ && std::exchange(type_, type) != type;
 }
 

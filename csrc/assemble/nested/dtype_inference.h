@@ -20,6 +20,9 @@ class DtypeInference {
   /// From now on, every real floating type counts as `type`, if there is one.
   void use_for_floats(std::optional<ScalarType> type) { float_type_ = type; }
 
+  /// If nothing has a say, the dtype is to be `type`, if there is one, and not the default float.
+  void fall_back_on(std::optional<ScalarType> type) { fallback_ = type; }
+
   [[nodiscard]] ScalarType type() const { return type_; }
   [[nodiscard]] bool is_given() const { return given_; }
   [[nodiscard]] bool has_met() const { return has_met_; }
@@ -57,6 +60,7 @@ class DtypeInference {
   bool fits_float_ = true;
   bool wants_floats_ = false;
   std::optional<ScalarType> float_type_;
+  std::optional<ScalarType> fallback_;
 };
 
 }  // namespace tde

@@ -67,6 +67,9 @@ at::Tensor fill_result(WalkContext& context, IntArrayRef shape, const Placement&
     writer.set_result(result, placement.device());
     if (pass(&writer, block_of(result, /*for_writing=*/true))) {
       writer.flush();
+      if (context.precedent != nullptr && dtype.has_met()) {
+        context.precedent->type = dtype.type();
+      }
       if (writer.deferred().empty()) {
         return placement.deliver(std::move(result));
       }

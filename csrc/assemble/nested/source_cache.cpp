@@ -1,12 +1,25 @@
 #include "assemble/nested/source_cache.h"
 
 #include "assemble/nested/tensor_snapshot.h"
+#include "runtime/upcalls.h"
 #include "sources/dlpack.h"
+#include "sources/libraries.h"
+#include "sources/numpy.h"
 #include "sources/tensor.h"
 
 namespace tde {
+namespace {
 
-SourceCache::Entry& SourceCache::recall(py::handle object, const Traits& traits) {
+/// Whether a pandas column has no labels of its own, which spares a call into Python.
+bool is_numbered(py::handle column) {
+  static PyObject* const index_attribute = intern("index");
+  const py::object index = optional_attribute(column, index_attribute);
+  return !index || std::string_view(Py_TYPE(index.ptr())->tp_name) == "RangeIndex";
+}
+
+}  // namespace
+
+[[gnu::noinline]] SourceCache::Entry& SourceCache::recall(py::handle object, const Traits& traits) {
   if (const auto found = entries_.find(object.ptr()); found != entries_.end()) {
     return found->second;
   }
@@ -15,9 +28,34 @@ SourceCache::Entry& SourceCache::recall(py::handle object, const Traits& traits)
   } else if (spares_capsules_ && PyCapsule_CheckExact(object.ptr())) {
     remember(object, {{peek_capsule(object)}});
   } else {
-    remember(object, interpret(object, traits, inquiry_));
+    Interpretation source = interpret(object, traits, inquiry_);
+    if (inquiry_.is_for_batch) {
+      require_agreement(object, traits, source);
+    }
+    remember(object, std::move(source));
   }
   return entries_.at(object.ptr());
+}
+
+void SourceCache::require_agreement(py::handle object, const Traits& traits,
+                                    const Reading& reading) {
+  if (!reading.time_unit.empty()) {
+    if (!time_unit_.empty() && time_unit_ != reading.time_unit) {
+      fail(PyExc_ValueError, "expected the times in ", locate_({}),
+           " to have one unit, but found '", time_unit_, "' and '", reading.time_unit,
+           "'; convert them to one first");
+    }
+    time_unit_ = reading.time_unit;
+  }
+  if (traits.is_table || (traits.library->by_position != nullptr && !is_numbered(object)) ||
+      (traits.kind == Kind::NdArray && holds_records(object))) {
+    label_orders_ = label_orders_ ? label_orders_ : py::dict();
+    if (const py::object clash = upcall::clash_of_labels(label_orders_, object); !clash.is_none()) {
+      fail(PyExc_ValueError, "expected the samples in ", locate_({}),
+           " to have their labels in one order, but found ", std::string(py::str(clash)),
+           "; reorder them first");
+    }
+  }
 }
 
 void SourceCache::remember(py::handle object, Interpretation source) {

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "assemble/nested/array_or_sequence.h"
+#include "core/model/value_range.h"
 
 namespace tde {
 
@@ -26,7 +27,13 @@ class SourceCache {
     size_t depth = 0;
   };
 
-  SourceCache(Rules rules, bool dtype_given) : inquiry_{rules, dtype_given, /*is_item=*/true} {}
+  SourceCache(Rules rules, bool dtype_given, Locator locate)
+      : inquiry_{rules, dtype_given, /*is_item=*/true}, locate_(locate) {}
+
+  /// From now on it reads as a batch call does, and requires that what it reads agrees in its unit
+  /// of time and in the order of its labels.
+  void read_for_batch() { inquiry_.is_for_batch = true; }
+  [[nodiscard]] bool is_for_batch() const { return inquiry_.is_for_batch; }
 
   /// Reads the object as an item of a sequence, unless it has been read.
   Entry& recall(py::handle object, const Traits& traits);
@@ -38,7 +45,12 @@ class SourceCache {
   void spare_capsules() { spares_capsules_ = true; }
 
  private:
+  void require_agreement(py::handle object, const Traits& traits, const Reading& reading);
+
   Inquiry inquiry_;
+  Locator locate_;
+  std::string time_unit_;
+  py::object label_orders_;  ///< A dict, once a sample has had labels.
   bool spares_capsules_ = false;
   std::unordered_map<PyObject*, Entry> entries_;
 };

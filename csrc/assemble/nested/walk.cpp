@@ -186,7 +186,8 @@ void Walk::visit_number(py::handle number, Kind kind, size_t depth) {
 
 void Walk::visit_numpy_scalar(py::handle scalar, ScalarType type, size_t depth) {
   if (type == ScalarType::Undefined) {
-    return visit_unknown(scalar, depth);
+    return context_.sources.is_for_batch() ? visit_foreign(scalar, classify(scalar), depth)
+                                           : visit_unknown(scalar, depth);
   }
   check_.require_scalar(scalar, depth);
   if (type == dtype_.type() && writer_ != nullptr && !writer_->normalises()) {
@@ -199,10 +200,10 @@ void Walk::visit_numpy_scalar(py::handle scalar, ScalarType type, size_t depth) 
 }
 
 bool Walk::admit_null(size_t depth) {
-  const FillValue& nulls = *context_.nulls;
-  if (!nulls.is_given()) {
+  if (context_.nulls == nullptr || !context_.nulls->is_given()) {
     refuse_null(check_.where(depth));
   }
+  const FillValue& nulls = *context_.nulls;
   if (writer_ != nullptr && !nulls.fits(dtype_.type())) {
     if (!dtype_.is_open()) {
       std::ignore = nulls.as(dtype_.type(), [&](IntArrayRef) { return check_.where(depth); });
@@ -219,7 +220,11 @@ void Walk::visit_null(size_t depth) {
     return;
   }
   if (levels_below(depth) == 0) {
-    return store_number(context_.nulls->number(), depth);
+    PyObject* number = context_.nulls->number().ptr();
+    if (writer_->store_numbers(&number, 1, kAllKinds, check_.index(depth)) == 0) {
+      store_number(number, depth);
+    }
+    return;
   }
   for (int64_t i = 0; i < check_.expected(depth)[0]; ++i) {
     check_.enter(depth, i);
@@ -232,8 +237,11 @@ void Walk::visit_null(size_t depth) {
 /// a row.
 void Walk::visit_unknown(py::handle object, size_t depth) {
   const Rules rules = context_.rules;
-  const char* advice =
-      PyDict_Check(object.ptr()) ? "; as_tensors() converts what a dict holds" : "";
+  const bool is_for_batch = context_.sources.is_for_batch();
+  const char* advice = object.is_none() && is_for_batch ? "; give nulls= a number to fill it with"
+                       : PyDict_Check(object.ptr()) && !context_.root_is_item
+                           ? "; as_tensors() converts what a dict holds"
+                           : "";
   const bool from_numpy = classify(object).kind == Kind::NumPyScalar;
   if (from_numpy && !(dtype_.is_given() && (rules == Rules::Items || is_long_double(object)))) {
     fail(PyExc_TypeError, "torch has no dtype for the ", type_name(object), " at ",

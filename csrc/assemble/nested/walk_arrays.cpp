@@ -61,6 +61,13 @@ void Walk::visit_ndarray(py::handle array, const Traits& traits, size_t depth) {
 void Walk::visit_tensor(py::handle object, size_t depth) {
   const at::Tensor& tensor = unpack_tensor(object);
   const bool is_plain = is_plain_tensor(object);
+  const bool has_own_dispatch = tensor.key_set().has(c10::DispatchKey::Python);
+  if (context_.stops_at_subclass && !is_plain && !has_own_dispatch) {
+    flush();
+    if (overrides_torch_function(object)) {
+      throw MetSubclass();
+    }
+  }
   const bool has_modes = !is_plain_eager();
   const ScalarType type = value_type(tensor);
   if (context_.rules == Rules::Items && tensor.requires_grad() && c10::GradMode::is_enabled()) {
@@ -74,7 +81,9 @@ void Walk::visit_tensor(py::handle object, size_t depth) {
       dtype_.type() != ScalarType::Bool && tensor.sym_numel() == 1) {
     return visit_unknown(object, depth);  // torch takes it if its imaginary part is zero.
   }
-  const bool is_followed = context_.keeps_history && records_history(tensor);
+  const bool is_followed =
+      context_.keeps_history &&
+      (records_history(tensor) || (has_own_dispatch && context_.stops_at_subclass));
   // Among fake tensors, a real one is a constant.
   if (is_plain && !is_followed && (!has_modes || is_faking() || is_only_observed())) {
     ArrayView view = view_tensor(tensor);
@@ -111,19 +120,11 @@ void Walk::visit_masked(py::handle object, const Traits& traits, size_t depth) {
   const auto masked = count_masked.get()(object).cast<int64_t>();
   ArrayView view;
   const bool is_numeric = view_ndarray(object, view);
-  if (masked == 0 && !is_numeric) {
+  if (masked == 0 ? !is_numeric : context_.nulls != nullptr) {
     return visit_foreign(object, traits, depth);
   }
   const ScalarType own_type = is_numeric ? view.element.type : inferred_type(Kind::Float);
-  if (masked > 0 && context_.nulls != nullptr) {
-    static Imported as_masked("numpy.ma", "asarray");
-    note(own_type);
-    admit_null(depth);
-    // As a list it has None for each null, and Python numbers that must not count for the dtype.
-    const DtypeInference own = std::exchange(dtype_, DtypeInference(dtype_.type()));
-    const auto restore = c10::make_scope_exit([&] { dtype_ = own; });
-    return visit(as_masked.get()(object).attr("tolist")(), depth);
-  }
+
   if (masked > 0) {
     if (context_.on_array && is_numeric) {
       context_.on_array(view);
@@ -177,9 +178,25 @@ void Walk::visit_foreign(py::handle object, const Traits& traits, size_t depth) 
     flush();
     return visit_items(object, items, depth);
   }
+  visit_read(object, traits, entry, is_transient, depth);
+}
+
+/// An object that has given a view. This is not inlined, as nested sequences would each pay for its
+/// stack.
+[[gnu::noinline]] void Walk::visit_read(py::handle object, const Traits& traits,
+                                        SourceCache::Entry& entry, bool is_transient,
+                                        size_t depth) {
+  Interpretation& source = *entry.source;
 
   ArrayView& view = *source.view;
   const bool written = admit(view, source.type(), traits.kind, depth);
+  if (source.nulls) {
+    if (written) {
+      writer_->store_array(view, check_.index(depth));
+    }
+    fill_marked(*source.nulls, source.nulls->data, 0, depth);
+    return;
+  }
   if (is_free_to_read_again(traits, view)) {
     if (written) {
       writer_->queue_view(object, std::move(view), check_.index(depth));
@@ -205,8 +222,29 @@ void Walk::visit_foreign(py::handle object, const Traits& traits, size_t depth) 
   }
 }
 
+void Walk::fill_marked(const Block& nulls, const std::byte* marks, int64_t axis, size_t depth) {
+  if (axis == nulls.ndim()) {
+    return *marks != std::byte{0} ? visit_null(depth) : void();
+  }
+  const int64_t length = nulls.shape[axis];
+  const bool is_run = axis + 1 == nulls.ndim() && nulls.strides[axis] == 1;
+  for (int64_t i = 0; i < length; ++i) {
+    if (is_run) {
+      const auto* next = static_cast<const std::byte*>(std::memchr(marks + i, 1, length - i));
+      if (next == nullptr) {
+        return;
+      }
+      i = next - marks;
+    }
+    check_.enter(depth, i);
+    fill_marked(nulls, marks + i * nulls.strides[axis], axis + 1, depth + 1);
+    tick(1);
+  }
+}
+
 /// An object that was met before, in this pass or the last, and is read back from that result.
-void Walk::visit_stored(const SourceCache::Entry& entry, Kind kind, size_t depth) {
+[[gnu::noinline]] void Walk::visit_stored(const SourceCache::Entry& entry, Kind kind,
+                                          size_t depth) {
   ArrayView view;
   view.data = entry.stored;
   view.shape = Dims(check_.expected(entry.depth));
@@ -225,6 +263,9 @@ void Walk::visit_items(py::handle object, py::handle items, size_t depth) {
   }
   if (items.is(object)) {
     return visit_iterable(object, depth);
+  }
+  if (items.is_none() && context_.sources.is_for_batch()) {
+    return visit_null(depth);
   }
   if (const Traits traits = classify(items); traits.library->has_mask) {
     return visit_masked(items, traits, depth);

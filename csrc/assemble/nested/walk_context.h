@@ -4,7 +4,9 @@
 
 #include "assemble/nested/dtype_inference.h"
 #include "assemble/nested/fill_value.h"
+#include "assemble/nested/precedent.h"
 #include "assemble/nested/source_cache.h"
+#include "sources/libraries.h"
 
 namespace tde {
 
@@ -13,7 +15,27 @@ constexpr const char* kAdviceForRaggedRows = "; pad() and pack() take rows of di
 struct WalkContext {
   /// `locate` must outlive the context. With no `dtype`, it is inferred.
   WalkContext(Rules rules, std::optional<ScalarType> dtype, Locator locate)
-      : rules(rules), locate(locate), dtype(dtype), sources(rules, dtype.has_value()) {}
+      : rules(rules), locate(locate), dtype(dtype), sources(rules, dtype.has_value(), locate) {}
+
+  /// Takes on the rules of stack(), pad() and their kin. The precedent may be null.
+  void serve_batch(Precedent* earlier, bool finds_subclasses) {
+    sources.read_for_batch();
+    keeps_history = true;
+    stops_at_subclass = finds_subclasses;
+    precedent = earlier;
+    dtype.fall_back_on(earlier != nullptr ? earlier->type : std::nullopt);
+  }
+
+  /// Whether it is None, or an object of a library that stands for a null, as a row of Arrow may.
+  bool stands_for_null(py::handle object) {
+    const Traits traits = classify(object);
+    if (object.is_none() || traits.library->is_null || traits.kind != Kind::Other ||
+        !traits.agrees) {
+      return object.is_none() || traits.library->is_null;
+    }
+    const auto& source = sources.recall(object, traits).source;
+    return source && source->items && source->items.is_none();
+  }
 
   Rules rules;
   Locator locate;
@@ -23,6 +45,9 @@ struct WalkContext {
   bool takes_tensor_as_number = rules == Rules::Items;
   /// Whether tensors that autograd follows are left to ATen, so that the result has their history.
   bool keeps_history = false;
+  /// Whether a tensor that overrides __torch_function__ is to throw MetSubclass.
+  bool stops_at_subclass = false;
+  Precedent* precedent = nullptr;
   /// Whether the root of each walk is itself an item of a sequence, as a row of a ragged batch is.
   bool root_is_item = false;
   /// If set, None and masked entries are nulls. They take this value, or are errors if it has none.
@@ -38,6 +63,8 @@ struct WalkContext {
   /// Whether a result has had to leave some tensor to ATen.
   bool met_deferred = false;
 };
+
+struct MetSubclass : std::exception {};
 
 /// Thrown for a SymInt or SymFloat, which only torch's own constructors can guard on.
 struct SymbolicValue : std::exception {

@@ -45,8 +45,12 @@ class Walk {
   [[gnu::noinline]] void visit_ndarray(py::handle array, const Traits& traits, size_t depth);
   [[gnu::noinline]] void visit_tensor(py::handle object, size_t depth);
   [[gnu::noinline]] void visit_masked(py::handle object, const Traits& traits, size_t depth);
-  [[gnu::noinline]] void visit_stored(const SourceCache::Entry& entry, Kind kind, size_t depth);
+  [[gnu::noinline]] void visit_read(py::handle object, const Traits& traits,
+                                    SourceCache::Entry& entry, bool is_transient, size_t depth);
+  void visit_stored(const SourceCache::Entry& entry, Kind kind, size_t depth);
 
+  /// Fills the places of the current item that `nulls` marks, from its axis `axis` on.
+  void fill_marked(const Block& nulls, const std::byte* marks, int64_t axis, size_t depth);
   /// Checks that the current item's nulls have a value that fits. Returns whether to write it.
   bool admit_null(size_t depth);
   /// Checks a host array, whose values count as being of `type`. Returns whether to write it.

@@ -1,10 +1,12 @@
 #include "assemble/tree/as_tensors.h"
 
 #include "assemble/batch/column_to_tensor.h"
+#include "assemble/batch/subclasses.h"
 #include "assemble/columns/to_list.h"
 #include "assemble/nested/dense.h"
 #include "assemble/nested/walk.h"
 #include "assemble/tree/container.h"
+#include "assemble/tree/field_function.h"
 #include "assemble/tree/leaf_kind.h"
 #include "assemble/tree/table.h"
 #include "runtime/torch_python.h"
@@ -16,48 +18,55 @@ namespace tde {
 namespace {
 
 /// A number, a sequence of numbers or arrays, or a masked array. `source` is what was read of it.
-py::object convert_numbers(py::handle data, FieldOptions& fields,
-                           Interpretation* source = nullptr) {
+py::object convert_source(py::handle data, FieldOptions& fields, Interpretation* source) {
   const auto locate = [&](IntArrayRef index) { return fields.where(index); };
   const py::handle given = fields.nulls();
   const FillValue nulls(is_text(given) ? Py_None : given, "nulls");
-  WalkContext context(Rules::Exact, std::nullopt, locate);
-  context.keeps_history = true;
-  context.root_is_item = true;
-  context.nulls = &nulls;
-  context.advice_if_ragged = kAdviceForRaggedField;
-  context.dtype.use_for_floats(fields.float_dtype());
-  if (source != nullptr) {
-    context.sources.remember(data, std::move(*source));
-  }
-  const DiscoveredShape found = discover_shape(context, data);
-  const Placement placement = fields.place().from(found.device.value_or(default_tensor_device()));
-  return wrap_tensor(placement.settle(assemble_dense(context, data, found.shape, placement)));
-}
-
-py::object with_text_for_none(py::handle list, py::handle text) {
-  py::list filled;
-  for (const py::handle item : list) {
-    filled.append(item.is_none() ? text : item);
-  }
-  return filled;
+  Precedent* const precedent = fields.precedent();
+  const auto convert = [&](bool stops_at_subclass) {
+    WalkContext context(Rules::Exact, std::nullopt, locate);
+    context.serve_batch(precedent, stops_at_subclass && source == nullptr);
+    context.root_is_item = true;
+    context.nulls = &nulls;
+    context.advice_if_ragged = kAdviceForRaggedField;
+    context.dtype.use_for_floats(fields.float_dtype());
+    if (source != nullptr) {
+      context.sources.remember(data, std::move(*source));
+    }
+    const DiscoveredShape found = discover_batch_shape(context, data);
+    const Placement placement = fields.place().from(found.device.value_or(default_tensor_device()));
+    return wrap_tensor(placement.settle(assemble_dense(context, data, found.shape, placement)));
+  };
+  return keeping_class(data, !fields.float_dtype() && leaves_in_place(fields.place()), convert);
 }
 
 py::object convert_list(py::handle list, FieldOptions& fields) {
   const LeafKind leaves = leaf_kind_of(list);
-  const bool is_empty = PySequence_Fast_GET_SIZE(list.ptr()) == 0;
   if (leaves == LeafKind::Containers) {
+    if (const py::object columns = fields_in_lists(list, fields)) {
+      return convert_tree(columns, fields);
+    }
     return Container::of(list, classify(list))->map(fields.path(), [&](py::handle child) {
       return convert_tree(child, fields);
     });
   }
-  const bool has_fill = PyNumber_Check(fields.nulls().ptr()) != 0;
-  const bool starts_with_none = !is_empty && PySequence_Fast_GET_ITEM(list.ptr(), 0) == Py_None;
-  if (leaves == LeafKind::Objects ||
-      (leaves == LeafKind::Nothing && starts_with_none && !has_fill)) {
-    return is_text(fields.nulls()) ? with_text_for_none(list, fields.nulls()) : hold(list);
+  if (leaves == LeafKind::Nothing) {
+    const Precedent* precedent = fields.precedent();
+    const bool has_fill = PyNumber_Check(fields.nulls().ptr()) != 0;
+    const auto nulls =
+        std::count_if(list.begin(), list.end(), [](py::handle item) { return is_null(item); });
+    if (precedent != nullptr && precedent->container && std::cmp_equal(nulls, py::len(list)) &&
+        fields.has_nulls_within()) {
+      const py::object blank = precedent->container;
+      return Container::of(blank, classify(blank))->map(fields.path(), [&](py::handle) {
+        return convert_tree(nones(nulls), fields);
+      });
+    }
+    if ((precedent != nullptr && precedent->holds_objects) || (nulls > 0 && !has_fill)) {
+      return pass_objects(list, fields);
+    }
   }
-  return convert_numbers(list, fields);
+  return leaves == LeafKind::Objects ? pass_objects(list, fields) : convert_numbers(list, fields);
 }
 
 py::object convert_tensor(py::handle object, const FieldOptions& fields) {
@@ -89,14 +98,18 @@ py::object convert_foreign(py::handle object, const Traits& traits, FieldOptions
     return convert_numbers(object, fields);
   }
   Interpretation source =
-      interpret(object, traits, {.rules = Rules::Exact, .device = fields.place().device});
-  if (source.view) {
+      interpret(object, traits,
+                {.rules = Rules::Exact, .device = fields.place().device, .is_for_batch = true});
+  if (source.items && classify(source.items).kind == Kind::NdArray && !source.items.is(object)) {
+    return convert_tree(source.items, fields);  // Its __array__ gave times, records or a mask.
+  }
+  if (source.view && !source.nulls) {
     return fields.convert(std::move(*source.view));
   }
   if (source.items && PyList_CheckExact(source.items.ptr())) {
     return convert_list(source.items, fields);
   }
-  return convert_numbers(object, fields, &source);
+  return convert_source(object, fields, &source);
 }
 
 py::object convert_leaf(py::handle leaf, const Traits& traits, FieldOptions& fields) {
@@ -132,9 +145,32 @@ py::object convert_leaf(py::handle leaf, const Traits& traits, FieldOptions& fie
 
 }  // namespace
 
+py::object convert_numbers(py::handle data, FieldOptions& fields) {
+  return convert_source(data, fields, nullptr);
+}
+
+py::object pass_objects(py::handle list, FieldOptions& fields) {
+  if (Precedent* precedent = fields.precedent();
+      precedent != nullptr && !precedent->holds_objects) {
+    precedent->holds_objects = leaf_kind_of(list) == LeafKind::Objects;
+  }
+  const py::handle fill = fields.nulls();
+  if (!is_text(fill)) {
+    return hold(list);
+  }
+  return upcall::with_text_for_nulls(list, fill);
+}
+
+py::object fields_in_lists(py::handle list, FieldOptions& fields) {
+  const py::object columns = !fields.path().empty() && fields.names_field_inside()
+                                 ? upcall::fields_of_rows(list)
+                                 : py::none();
+  return columns.is_none() ? py::object() : columns;
+}
+
 py::object convert_tree(py::handle node, FieldOptions& fields) {
   if (const py::handle function = fields.function()) {
-    return fields.call(function, node);
+    return call_field_function(function, node, fields);
   }
   const Traits traits = classify(node);
   const bool may_be_branch = traits.kind == Kind::Other

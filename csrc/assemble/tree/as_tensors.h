@@ -8,6 +8,17 @@ namespace tde {
 /// Converts what lies at the key that `fields` has reached, with that key's function if it has one.
 py::object convert_tree(py::handle node, FieldOptions& fields);
 
+/// One tensor of a number, an array, or a sequence of those.
+py::object convert_numbers(py::handle data, FieldOptions& fields);
+
+/// The result for a list of text or other objects: itself, with any fill that is text for its
+/// nulls.
+py::object pass_objects(py::handle list, FieldOptions& fields);
+
+/// If the caller's keys reach into nested lists of mappings, a dict that has those lists for each
+/// key of theirs. Else null.
+py::object fields_in_lists(py::handle list, FieldOptions& fields);
+
 /// Knows nothing of torch-function modes: a default device must already be in `arguments`.
 py::object as_tensors(py::handle data, const TreeArguments& arguments);
 

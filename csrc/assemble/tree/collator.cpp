@@ -3,105 +3,159 @@
 #include "assemble/tree/as_tensors.h"
 #include "assemble/tree/container.h"
 #include "assemble/tree/leaf_kind.h"
+#include "assemble/tree/record.h"
+#include "assemble/tree/sample_fields.h"
 #include "core/memory/segment_pool.h"
+#include "sources/libraries.h"
 
 namespace tde {
 namespace {
 
-/// Whether a list has items of different natures, as [image, label] has, or arrays of different
-/// dtypes or ranks, so that it is not meant as a row.
-bool is_record(py::handle list) {
-  constexpr Py_ssize_t kMostFields = 32;
-  if (!PyList_CheckExact(list.ptr()) || PyList_GET_SIZE(list.ptr()) > kMostFields) {
-    return false;
-  }
-  bool has_number = false;
-  bool has_array = false;
-  bool has_other = false;
-  py::object nature;
-  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(list.ptr()); ++i) {
-    const py::object item = hold(PyList_GET_ITEM(list.ptr(), i));
-    const Traits traits = classify(item);
-    if (item.is_none()) {
+/// Makes each sample that is a table a dict, and each that is a column of objects a list.
+void unwrap_all(const py::list& samples) {
+  for (size_t i = 0; i < samples.size(); ++i) {
+    const py::handle sample = PyList_GET_ITEM(samples.ptr(), i);
+    if (PyUnicode_CheckExact(sample.ptr()) || PyDict_CheckExact(sample.ptr()) ||
+        PyTuple_CheckExact(sample.ptr()) || PyList_CheckExact(sample.ptr())) {
       continue;
     }
-    if (!is_array_or_number(item, traits)) {
-      has_other = true;
-    } else if ((traits.kind >= Kind::Bool && traits.kind <= Kind::NumPyScalar) ||
-               py::int_(0).equal(py::getattr(item, "ndim", py::none()))) {
-      has_number = true;
-    } else {
-      has_array = true;
-      py::object own = py::make_tuple(py::getattr(item, "dtype", py::none()),
-                                      py::getattr(item, "ndim", py::none()));
-      if (nature && !nature.equal(own)) {
-        return true;
-      }
-      nature = std::move(own);
+    const Traits traits = classify(sample);
+    if (const py::object inside =
+            traits.library->is_null ? py::none() : unwrapped(sample, traits)) {
+      samples[i] = inside;
     }
   }
-  return int{has_number} + int{has_array} + int{has_other} > 1;
 }
 
-[[noreturn]] void refuse_unlike(const Container& model, py::handle first, py::handle sample,
-                                const std::string& where) {
-  const std::optional<Container> found = Container::of(sample, classify(sample));
-  const auto describe = [](const Container& container) {
-    py::list keys;
-    for (int64_t i = 0; i < container.size(); ++i) {
-      keys.append(container.key(i));
+constexpr int64_t kNoValue = INT64_MAX;
+
+/// The position of the first item that is not a null, in a sample that is a list.
+int64_t first_value_in(py::handle sample) {
+  for (int64_t i = 0; PyList_Check(sample.ptr()) && i < PyList_GET_SIZE(sample.ptr()); ++i) {
+    if (kind_of_item(hold(PyList_GET_ITEM(sample.ptr(), i)), 1) != LeafKind::Nothing) {
+      return i;
     }
-    return container.has_keys() ? " with the keys " + std::string(py::repr(keys))
-                                : c10::str(" of ", container.size(), " items");
-  };
-  fail(PyExc_ValueError, "expected ", type_name(first), describe(model), " at ", where,
-       ", as in the other samples, but found ",
-       sample.is_none() ? "None" : c10::str(type_name(sample), found ? describe(*found) : ""),
-       "; a function in fields takes samples that differ");
+  }
+  return kNoValue;
 }
 
-/// `samples` is a list of what each sample has at the key that `fields` has reached.
-py::object convert_samples(py::handle samples, FieldOptions& fields) {
-  PyObject* const* items = PySequence_Fast_ITEMS(samples.ptr());
-  PyObject* const* end = items + PySequence_Fast_GET_SIZE(samples.ptr());
-  PyObject* const* present =
-      std::find_if(items, end, [](PyObject* item) { return item != Py_None; });
-  const py::object first = present == end ? py::none() : hold(*present);
-  const Traits traits = classify(first);
-  const bool is_converted_whole =
-      fields.function() || (traits.kind == Kind::ListOrTuple && fields.categories()) ||
-      (PyList_Check(first.ptr()) && !fields.names_key_inside() && !is_record(first) &&
-       leaf_kind_of(samples) != LeafKind::Containers);
-  const std::optional<Container> model =
-      is_converted_whole ? std::nullopt : Container::of(first, traits);
-  if (!model) {
+/// The list that has a value soonest, so that a null takes its role from the other samples.
+py::handle soonest_list(const py::list& samples) {
+  std::pair<int64_t, py::handle> soonest{kNoValue, {}};
+  for (auto each = samples.begin(); each != samples.end() && soonest.first > 0; ++each) {
+    if (const int64_t at = first_value_in(*each); at < soonest.first) {
+      soonest = {at, *each};
+    }
+  }
+  return soonest.second;
+}
+
+/// The kind of the first sample that has one. NaN has none where the others, or earlier batches,
+/// hold objects. Samples of one class are left for their conversion to compare.
+LeafKind kind_of_samples(const py::list& samples, const Precedent* precedent) {
+  const auto is_present = [](py::handle sample) { return !is_null_among_text(sample); };
+  const auto present = std::find_if(samples.begin(), samples.end(), is_present);
+  if (present == samples.end()
+          ? precedent != nullptr && precedent->holds_objects
+          : present != samples.begin() && kind_of_item(*present) == LeafKind::Objects) {
+    return LeafKind::Objects;
+  }
+  const py::handle list = present != samples.end() && PyList_Check((*present).ptr())
+                              ? soonest_list(samples)
+                              : py::handle();
+  return list ? kind_of_item(list) : leaf_kind_of(samples);
+}
+
+/// Raises TypeError if some samples hold numbers and others text or objects. NaN among objects
+/// becomes None.
+void require_one_kind(const py::list& samples, LeafKind kind, FieldOptions& fields) {
+  PyTypeObject* agreed = nullptr;
+  for (int64_t i = 0; i < std::ssize(samples); ++i) {
+    const py::handle sample = PyList_GET_ITEM(samples.ptr(), i);
+    if (Py_TYPE(sample.ptr()) == agreed) {
+      continue;
+    }
+    if (kind == LeafKind::Objects && is_null_among_text(sample)) {
+      samples[i] = py::none();
+      continue;
+    }
+    // The first sample has been looked at already, unless it is a list.
+    const LeafKind own =
+        i == 0 && kind == LeafKind::Numbers && !is_null(sample) && !PyList_Check(sample.ptr())
+            ? kind
+            : kind_of_item(sample);
+    const bool has_containers_later =
+        own == LeafKind::Containers &&
+        (!PyList_Check(sample.ptr()) ||
+         first_value_in(sample) > first_value_in(soonest_list(samples)));
+    if (own != kind && own != LeafKind::Nothing && !has_containers_later) {
+      fail(PyExc_TypeError, "expected ",
+           kind == LeafKind::Numbers ? "numbers" : "text or other objects", " at ", fields.where(i),
+           ", as in the other samples, but found ", brief_repr(sample),
+           "; a function in fields takes samples that differ");
+    }
+    // Text among numbers is refused as they are converted, while objects pass through unread.
+    if (own == kind && (kind == LeafKind::Numbers || PyUnicode_Check(sample.ptr()) ||
+                        PySequence_Check(sample.ptr()) == 0)) {
+      agreed = Py_TYPE(sample.ptr());
+    }
+  }
+}
+
+/// The sample whose fields the batch is to have. Null if the samples are converted whole.
+py::object model_of(const py::list& samples, LeafKind kind, const Precedent* precedent,
+                    FieldOptions& fields) {
+  py::object model;
+  for (const py::handle sample : samples) {
+    if (sample.is_none() || (model && Py_TYPE(sample.ptr()) == Py_TYPE(model.ptr()))) {
+      continue;
+    }
+    if (PyList_Check(sample.ptr()) || !model) {
+      model = model && PyList_Check(model.ptr()) ? model : hold(sample);
+    }
+    const Traits traits = classify(sample);
+    const bool is_row =
+        PyList_Check(sample.ptr()) || (traits.kind == Kind::ListOrTuple && fields.categories());
+    if (!is_row && (PyDict_CheckExact(sample.ptr()) || traits.kind == Kind::ListOrTuple ||
+                    Container::of(sample, traits))) {
+      return hold(sample);
+    }
+  }
+  const bool has_fields = model && PyList_Check(model.ptr()) && !fields.categories() &&
+                          (fields.names_key_inside() || kind == LeafKind::Containers ||
+                           are_records(samples, precedent));
+  return has_fields ? model : py::object();
+}
+
+/// `column` is a list of what each sample has at the key that `fields` has reached. No other code
+/// holds it.
+py::object convert_samples(py::handle column, FieldOptions& fields) {
+  if (fields.function()) {
+    return convert_tree(column, fields);
+  }
+  const auto convert = [&](py::handle inner) { return convert_samples(inner, fields); };
+  const Precedent* precedent = fields.precedent();
+  const py::list samples(hold(column));
+  const LeafKind kind = kind_of_samples(samples, precedent);
+  if (kind != LeafKind::Numbers) {
+    unwrap_all(samples);
+  }
+  const bool may_be_structs = kind == LeafKind::Containers || kind == LeafKind::Nothing;
+  const auto is_list = [](py::handle sample) { return PyList_Check(sample.ptr()) != 0; };
+  if (may_be_structs && std::any_of(samples.begin(), samples.end(), is_list)) {
+    if (const py::object columns = fields_in_lists(samples, fields)) {
+      return Container::of(columns, classify(columns))->map(fields.path(), convert);
+    }
+  }
+  if (const py::object model = model_of(samples, kind, precedent, fields)) {
+    return gather_fields(samples, model, fields, convert);
+  }
+  if (fields.categories() || (kind != LeafKind::Numbers && kind != LeafKind::Objects)) {
     return convert_tree(samples, fields);
   }
-
-  const py::tuple all(hold(samples));
-  py::list indexable;
-  for (int64_t i = 0; i < std::ssize(all); ++i) {
-    const py::handle sample = PyTuple_GET_ITEM(all.ptr(), i);
-    if (model->has_keys() && PyDict_CheckExact(sample.ptr()) &&
-        PyDict_GET_SIZE(sample.ptr()) == model->size()) {
-      indexable.append(sample);
-      continue;
-    }
-    std::optional<Container> container = Container::of(sample, classify(sample));
-    if (!container || !container->is_like(*model)) {
-      refuse_unlike(*model, first, sample, fields.where(i));
-    }
-    indexable.append(model->has_keys() ? sample : container->children());
-  }
-  const py::tuple rows(indexable);
-  std::vector<py::object> columns;
-  for (int64_t field = 0; field < model->size(); ++field) {
-    columns.push_back(column_of_samples(rows,
-                                        model->has_keys() ? model->key(field) : py::int_(field),
-                                        [&](int64_t i) { return fields.where(i); }));
-  }
-  return model->build(fields.path(),
-                      [&](int64_t field) { return convert_samples(columns[field], fields); });
+  require_one_kind(samples, kind, fields);
+  return kind == LeafKind::Numbers ? convert_numbers(samples, fields)
+                                   : pass_objects(samples, fields);
 }
 
 py::object convert_batch(py::handle batch, FieldOptions& fields) {

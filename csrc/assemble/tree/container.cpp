@@ -1,5 +1,6 @@
 #include "assemble/tree/container.h"
 
+#include "runtime/upcalls.h"
 #include "sources/libraries.h"
 
 namespace tde {
@@ -112,6 +113,7 @@ bool Container::is_like(const Container& other) const {
 std::optional<Container> Container::of(py::handle node, const Traits& traits) {
   static PyObject* const tuple_fields = intern("_fields");
   static PyObject* const dataclass_fields = intern("__dataclass_fields__");
+  static PyObject* const tensorclass_mark = intern("_is_tensorclass");
   static Imported size_class("torch",
                              "Size");  // It is a row of numbers, and can hold nothing else.
   static Imported fields_of("dataclasses", "fields");
@@ -136,6 +138,12 @@ std::optional<Container> Container::of(py::handle node, const Traits& traits) {
   }
   if (traits.kind != Kind::Other || traits.library->is_sparse) {
     return std::nullopt;
+  }
+  if (traits.library->is_container || type_has(node, tensorclass_mark)) {
+    const py::object items = upcall::fields_of_container(node);
+    if (!items.is_none()) {
+      return Container(Form::Foreign, node, tuple_of(items), tuple_of(items.attr("values")()));
+    }
   }
   if (PyTuple_Check(node.ptr()) && type_has(node, tuple_fields)) {
     py::object keys = tuple_of(node.attr(tuple_fields));
@@ -169,23 +177,51 @@ std::optional<Container> Container::of(py::handle node, const Traits& traits) {
   return Container(Form::Dataclass, node, tuple_of(keys), tuple_of(children));
 }
 
-py::object Container::build(KeyPath& path, c10::function_ref<py::object(int64_t)> convert) const {
+py::object Container::blank() const {
+  // Only dicts, lists and tuples are sure to take None, and to run no code of the caller's for it.
+  const py::tuple items(nones(size()));
+  if (has_keys() || form_ == Form::Dataclass) {
+    return py::type::of(py::dict()).attr("fromkeys")(keys_);
+  }
+  if (form_ == Form::NamedTuple) {
+    return py::type::of(items).attr("__new__")(py::type::of(node_), items);
+  }
+  return form_ == Form::List ? py::object(py::list(items)) : py::object(items);
+}
+
+py::dict Container::items() const {
+  py::dict items;
+  for (int64_t i = 0; i < size(); ++i) {
+    items[key(i)] = child(i);
+  }
+  return items;
+}
+
+Container Container::with_keys(const py::dict& all, bool keeps_class) const {
+  return {keeps_class ? form_ : Form::Mapping, keeps_class ? node_ : py::handle(all), tuple_of(all),
+          tuple_of(all.attr("values")())};
+}
+
+py::object Container::build(KeyPath& path, c10::function_ref<py::object(int64_t)> convert,
+                            py::handle samples) const {
   static Imported packed_sequence("torch.nn.utils.rnn", "PackedSequence");
   const auto converted = [&](int64_t i) {
+    check_signals();
     if (form_ == Form::NamedTuple && i == 1 && py::isinstance(node_, packed_sequence.get())) {
       return hold(child(i));  // Its batch_sizes must stay on the host.
     }
     const auto inside = path.enter(key(i), form_ == Form::NamedTuple ? i : -1);
     return convert(i);
   };
-  if (form_ == Form::Mapping) {
+  if (has_keys()) {
     py::dict items;
     for (int64_t i = 0; i < size(); ++i) {
       if (PyDict_SetItem(items.ptr(), key(i).ptr(), converted(i).ptr()) != 0) {
         throw py::error_already_set();
       }
     }
-    return rebuild_mapping(node_, std::move(items));
+    return form_ == Form::Foreign ? upcall::rebuild_container(node_, items, samples)
+                                  : rebuild_mapping(node_, std::move(items));
   }
   if (form_ == Form::Dataclass) {
     // Its __init__ may check or convert its arguments, and a frozen one refuses a plain setattr.

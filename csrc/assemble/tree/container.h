@@ -20,12 +20,12 @@ py::object column_of_samples(const py::tuple& samples, py::handle key,
 
 class Container {
  public:
-  /// Takes a mapping, a list, a tuple, a named tuple or a dataclass. `node` must outlive the
-  /// result.
+  /// Takes a mapping, a list, a tuple, a named tuple, a dataclass or a TensorDict. `node` must
+  /// outlive the result.
   static std::optional<Container> of(py::handle node, const Traits& traits);
 
   [[nodiscard]] int64_t size() const { return PyTuple_GET_SIZE(children_.ptr()); }
-  [[nodiscard]] bool has_keys() const { return form_ == Form::Mapping; }
+  [[nodiscard]] bool has_keys() const { return form_ == Form::Mapping || form_ == Form::Foreign; }
   /// Whether the two have the same fields. Only those of mappings may be in another order.
   [[nodiscard]] bool is_like(const Container& other) const;
   [[nodiscard]] py::handle child(int64_t i) const { return PyTuple_GET_ITEM(children_.ptr(), i); }
@@ -35,14 +35,26 @@ class Container {
     return keys_ ? hold(PyTuple_GET_ITEM(keys_.ptr(), i)) : py::int_(i);
   }
 
+  /// For one that has_keys(): its children by key, as a new dict.
+  [[nodiscard]] py::dict items() const;
+  /// The same container with the keys of `all`, a dict. It is built as a plain dict unless it
+  /// `keeps_class`.
+  [[nodiscard]] Container with_keys(const py::dict& all, bool keeps_class) const;
+
+  /// One with the same fields that holds no data, to stand for samples that are all None.
+  [[nodiscard]] py::object blank() const;
+
   /// A container like this one, of `convert(i)` for each child. `path` is inside it meanwhile.
-  py::object build(KeyPath& path, c10::function_ref<py::object(int64_t)> convert) const;
+  /// If it is a batch, `samples` are those that it gathers, of which this is one.
+  py::object build(KeyPath& path, c10::function_ref<py::object(int64_t)> convert,
+                   py::handle samples = Py_None) const;
   py::object map(KeyPath& path, c10::function_ref<py::object(py::handle)> convert) const {
     return build(path, [&](int64_t i) { return convert(child(i)); });
   }
 
  private:
-  enum class Form : uint8_t { Mapping, List, Tuple, NamedTuple, Dataclass };
+  /// A Foreign container is a mapping that _adapters/containers.py takes apart and makes anew.
+  enum class Form : uint8_t { Mapping, Foreign, List, Tuple, NamedTuple, Dataclass };
 
   /// The keys and children are taken at once, as user code may later change the container.
   Container(Form form, py::handle node, py::object keys, py::object children)

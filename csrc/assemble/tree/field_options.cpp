@@ -36,71 +36,18 @@ py::object place_tensors(py::handle node, const PlaceOptions& place, KeyPath& pa
 
 }  // namespace
 
-FieldOptions::ByKey::ByKey(py::handle mapping, const char* name) : name_(name) {
-  if (mapping.is_none()) {
-    return;
-  }
-  if (!is_mapping(mapping)) {
-    fail(PyExc_TypeError, "expected ", name, " to be a mapping from keys, but found ",
-         type_name(mapping));
-  }
-  py::dict entries;
-  for (const py::handle key : py::list(hold(mapping))) {
-    entries[PyTuple_Check(key.ptr()) ? py::tuple(hold(key)) : py::make_tuple(key)] = mapping[key];
-  }
-  if (!entries.empty()) {
-    unmet_ = entries.attr("copy")();
-    entries_ = std::move(entries);
-  }
-}
-
-py::handle FieldOptions::ByKey::find(const KeyPath& path) {
-  if (!entries_) {
-    return {};
-  }
-  const auto look_up = [&](py::handle keys) -> py::handle {
-    PyObject* found = PyDict_GetItemWithError(entries_.ptr(), keys.ptr());
-    if (PyErr_Occurred() != nullptr || (found != nullptr && unmet_.contains(keys) &&
-                                        PyDict_DelItem(unmet_.ptr(), keys.ptr()) != 0)) {
-      throw py::error_already_set();
-    }
-    return found;
-  };
-  const py::tuple keys = path.keys();
-  py::handle found = look_up(keys);
-  if (!found && path.has_named_tuple()) {
-    found = look_up(path.keys(/*by_position=*/true));
-  }
-  if (!found && keys.size() == 1 && PyTuple_Check(keys[0].ptr())) {
-    found = look_up(keys[0]);  // The data's own key is a tuple.
-  }
-  return found;
-}
-
-bool FieldOptions::ByKey::has_key_inside(const KeyPath& path) const {
-  if (!entries_) {
-    return false;
-  }
-  const py::tuple outer = path.keys();
-  const py::slice start(0, std::ssize(outer), 1);
-  return std::any_of(entries_.begin(), entries_.end(), [&](py::handle keys) {
-    return py::len(keys) > outer.size() && outer.equal(keys[start]);
-  });
-}
-
 bool FieldOptions::names_key_inside() const {
-  return functions_.has_key_inside(path_) || nulls_.has_key_inside(path_) ||
-         categories_.has_key_inside(path_);
+  return functions_.keys_inside(path_) || nulls_.keys_inside(path_) ||
+         categories_.keys_inside(path_);
 }
 
-void FieldOptions::ByKey::require_all_met(const char* root) const {
-  if (!entries_ || PyDict_GET_SIZE(unmet_.ptr()) == 0) {
-    return;
-  }
-  const py::tuple keys = py::object(py::list(unmet_)[0]);
-  fail(PyExc_KeyError, name_, " names ",
-       std::string(py::repr(keys.size() == 1 ? py::object(keys[0]) : py::object(keys))),
-       ", which is not a key of ", root, ", or else is in the care of a function");
+bool FieldOptions::names_field_inside() const {
+  return std::ranges::any_of(
+      std::array{&functions_, &nulls_, &categories_}, [&](const ByKey* argument) {
+        const py::handle keys = argument->keys_inside(path_);
+        return keys && std::any_of(keys.begin(), keys.end(),
+                                   [](py::handle key) { return !PyLong_Check(key.ptr()); });
+      });
 }
 
 FieldOptions::FieldOptions(const TreeArguments& arguments, const char* root)
@@ -134,8 +81,53 @@ py::handle FieldOptions::function() {
 }
 
 py::handle FieldOptions::nulls() {
-  const py::handle own = nulls_.find(path_);
+  const py::handle own = nulls_.find_nearest(path_);
   return own ? own : arguments_.nulls;
+}
+
+bool FieldOptions::has_nulls_within() {
+  return !nulls().is_none() || nulls_.keys_inside(path_);
+}
+
+py::list FieldOptions::optional_keys() {
+  py::list optional;
+  if (const py::handle keys = nulls_.keys_inside(path_)) {
+    for (const py::handle key : keys) {
+      if (const auto inside = path_.enter(key); nulls_.has(path_)) {
+        optional.append(key);
+      }
+    }
+  }
+  return optional;
+}
+
+bool FieldOptions::is_expected() {
+  return functions_.has(path_) || categories_.has(path_) ||
+         (arguments_.precedents && arguments_.precedents.contains(path_.keys()));
+}
+
+Precedent* FieldOptions::precedent() {
+  // Keys that differ in every batch, such as the names of samples, must not pile up for ever.
+  constexpr Py_ssize_t kMostKeys = 1 << 16;
+  PyObject* const all = arguments_.precedents.ptr();
+  if (all == nullptr || path_.memo() != nullptr) {
+    return static_cast<Precedent*>(path_.memo());
+  }
+  const py::tuple keys = path_.keys();
+  PyObject* found = PyDict_GetItemWithError(all, keys.ptr());
+  if (found == nullptr && PyErr_Occurred() == nullptr) {
+    if (PyDict_GET_SIZE(all) >= kMostKeys) {
+      return nullptr;
+    }
+    const py::capsule fresh(new Precedent,
+                            [](void* held) { delete static_cast<Precedent*>(held); });
+    found = PyDict_SetDefault(all, keys.ptr(), fresh.ptr());
+  }
+  void* precedent = found != nullptr ? PyCapsule_GetPointer(found, nullptr) : nullptr;
+  if (precedent == nullptr) {
+    throw py::error_already_set();
+  }
+  return static_cast<Precedent*>(path_.memo() = precedent);
 }
 
 py::handle FieldOptions::categories() {
@@ -157,10 +149,10 @@ void FieldOptions::naming_key(c10::function_ref<void()> work) const {
   }
 }
 
-py::object FieldOptions::call(py::handle function, py::handle column) {
+py::object FieldOptions::call(c10::function_ref<py::object()> function) {
   const BatchMemory memory(place().memory(), place().device.value_or(c10::kCPU));
   py::object result;
-  naming_key([&] { result = function(column); });
+  naming_key([&] { result = function(); });
   const bool has_place = place().device || place().memory() != Placement::Memory::Reused;
   return has_place ? place_tensors(result, place(), path_) : result;
 }

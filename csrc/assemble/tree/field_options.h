@@ -3,7 +3,8 @@
 // key that the walk has reached.
 #pragma once
 
-#include "assemble/tree/key_path.h"
+#include "assemble/nested/precedent.h"
+#include "assemble/tree/by_key.h"
 #include "core/convert/share_or_copy.h"
 
 namespace tde {
@@ -15,6 +16,8 @@ struct TreeArguments {
   py::handle nulls;
   py::handle categories;
   PlaceOptions place;
+  /// The dict in which a Collator keeps the Precedent of each key. Null for a single call.
+  py::handle precedents{};
 };
 
 class FieldOptions {
@@ -31,15 +34,26 @@ class FieldOptions {
   py::handle function();
   /// Whether the caller has named a key inside the present one.
   [[nodiscard]] bool names_key_inside() const;
+  /// Whether one of those keys is not a position, and so may reach into a list of structs.
+  [[nodiscard]] bool names_field_inside() const;
   /// The value for its nulls, or None if they are an error.
   py::handle nulls();
+  /// Whether there is a value for nulls here, or at some key inside.
+  bool has_nulls_within();
+  /// The keys inside the present one that a sample may lack, as `nulls` names them.
+  py::list optional_keys();
+  /// Whether an earlier batch had the present key, or `fields` or `categories` names it.
+  bool is_expected();
+  /// What earlier batches had at the present key. Null unless a Collator is asking.
+  Precedent* precedent();
   /// The list of its values, or null if it is not categorical.
   py::handle categories();
 
   /// Runs work that does not know the key, and adds that to the message of what it raises.
   void naming_key(c10::function_ref<void()> work) const;
-  /// Calls `function` on `column`, and places the tensors that it returns. Errors name the key.
-  py::object call(py::handle function, py::handle column);
+  /// Runs the function of the present key, and places the tensors that it returns. Errors name the
+  /// key.
+  py::object call(c10::function_ref<py::object()> function);
   [[nodiscard]] std::optional<ScalarType> float_dtype() const { return arguments_.float_dtype; }
   /// The dtype of a leaf whose own is `type`.
   [[nodiscard]] ScalarType dtype_for(ScalarType type) const {
@@ -53,20 +67,6 @@ class FieldOptions {
   void require_all_met() const;
 
  private:
-  /// One of the arguments that map keys to something.
-  class ByKey {
-   public:
-    ByKey(py::handle mapping, const char* name);
-    py::handle find(const KeyPath& path);
-    [[nodiscard]] bool has_key_inside(const KeyPath& path) const;
-    void require_all_met(const char* root) const;
-
-   private:
-    const char* name_;
-    py::object entries_;  ///< A dict whose keys are whole paths, as tuples. Null if it has none.
-    py::object unmet_;    ///< The same paths, less those found.
-  };
-
   TreeArguments arguments_;
   const char* root_;
   KeyPath path_;

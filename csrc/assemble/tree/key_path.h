@@ -23,14 +23,18 @@ class KeyPath {
     return c10::make_scope_exit([this] { keys_.pop_back(); });
   }
 
+  /// A place for the walk to keep what it has looked up for the present key. It starts as null.
+  [[nodiscard]] void*& memo() { return keys_.empty() ? root_memo_ : keys_.back().memo; }
+
   [[nodiscard]] bool empty() const { return keys_.empty(); }
+  [[nodiscard]] int64_t size() const { return std::ssize(keys_); }
   [[nodiscard]] bool has_named_tuple() const {
     return std::ranges::any_of(keys_, [](const Step& step) { return step.position >= 0; });
   }
   [[nodiscard]] py::tuple keys(bool by_position = false) const {
     py::tuple keys(keys_.size());
     for (size_t i = 0; i < keys_.size(); ++i) {
-      const auto& [key, position] = keys_[i];
+      const auto& [key, position, memo] = keys_[i];
       keys[i] = by_position && position >= 0 ? py::object(py::int_(position)) : key;
     }
     return keys;
@@ -48,7 +52,9 @@ class KeyPath {
   struct Step {
     py::object key;
     int64_t position;
+    void* memo = nullptr;
   };
+  void* root_memo_ = nullptr;
   c10::SmallVector<Step, 4> keys_;
 };
 

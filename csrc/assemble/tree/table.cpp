@@ -4,6 +4,8 @@
 #include "assemble/columns/categorical.h"
 #include "assemble/columns/to_list.h"
 #include "assemble/tree/as_tensors.h"
+#include "assemble/tree/container.h"
+#include "assemble/tree/leaf_kind.h"
 #include "runtime/torch_python.h"
 #include "sources/columnar.h"
 #include "sources/libraries.h"
@@ -27,6 +29,9 @@ py::dict convert_members(const py::list& members, FieldOptions& fields) {
     const auto inside = fields.path().enter(name);
     result[name] = convert_tree(py::object(member[py::int_(1)]), fields);
   }
+  if (Precedent* precedent = fields.precedent(); precedent != nullptr && !precedent->container) {
+    precedent->container = Container::of(result, classify(result))->blank();
+  }
   return result;
 }
 
@@ -49,12 +54,23 @@ py::object convert_column(StoredColumn stored, FieldOptions& fields) {
   const py::handle categories = fields.categories();
   const auto locate = [&](IntArrayRef index) { return fields.where(index); };
   Column& leaf = stored.column.leaf();
-  if (!categories && is_filled_with_numbers(leaf, nulls)) {
+  Precedent* const precedent = categories ? nullptr : fields.precedent();
+  const Precedent earlier = precedent != nullptr ? *precedent : Precedent();
+  if (!categories && !earlier.holds_objects && is_filled_with_numbers(leaf, nulls)) {
     leaf.form = Column::Form::Nulls;
     leaf.element = {ScalarType::Double};
   }
-  if (!categories && !leaf.has_numbers()) {
+  const bool has_no_type = leaf.form == Column::Form::Nulls;
+  if (has_no_type && earlier.type) {
+    leaf.element = {*earlier.type};
+  } else if (precedent != nullptr && leaf.has_numbers() && !has_no_type) {
+    precedent->type = fields.dtype_for(leaf.element.type);
+  }
+  if (!categories && (!leaf.has_numbers() || (has_no_type && earlier.holds_objects))) {
     const py::list rows = list_of_column(stored.column, nulls, locate);
+    if (precedent != nullptr && !earlier.holds_objects) {
+      precedent->holds_objects = leaf_kind_of(rows) == LeafKind::Objects;
+    }
     return stored.is_scalar ? py::object(rows[0]) : py::object(rows);
   }
 
@@ -79,6 +95,9 @@ py::object convert_plain_array(py::handle array, const Library& library, FieldOp
          std::string(py::str(array.attr("dtype"))), " at ", fields.where(),
          "; convert with .astype() first");
   }
+  if (Precedent* precedent = fields.precedent()) {
+    precedent->type = fields.dtype_for(view->element.type);
+  }
   view->read_only = view->read_only || library.immutable;
   return fields.convert(std::move(*view));
 }
@@ -91,6 +110,12 @@ py::object convert_columnar(py::handle object, const Traits& traits, FieldOption
   if (read.members) {
     return convert_members(read.members, fields);
   }
+  if (const Precedent* earlier =
+          read.column && is_untyped(*read.column) ? fields.precedent() : nullptr;
+      earlier != nullptr && !fields.categories() &&
+      (earlier->type || earlier->holds_objects || earlier->container)) {
+    return convert_tree(nones(read.column->column.rows()), fields);
+  }
   if (read.column) {
     return convert_column(std::move(*read.column), fields);
   }
@@ -99,8 +124,14 @@ py::object convert_columnar(py::handle object, const Traits& traits, FieldOption
   }
   if (read.rows) {
     fields.nulls();
-    return fields.categories() ? convert_categories(read.rows, fields)
-                               : convert_tree(read.rows, fields);
+    if (fields.categories()) {
+      return convert_categories(read.rows, fields);
+    }
+    // One row of text among numbers makes it a column of objects, wherever that row is.
+    const bool has_objects =
+        PyList_Check(read.rows.ptr()) && std::any_of(read.rows.begin(), read.rows.end(),
+                                                     [](py::handle row) { return is_text(row); });
+    return has_objects ? pass_objects(read.rows, fields) : convert_tree(read.rows, fields);
   }
   return {};
 }

@@ -74,12 +74,12 @@ struct Cursor {
   }
 
   /// Calls `visit(inner, times)` for each stretch of the first child that the rows consist of, in
-  /// order, where it comes `times` times in a row. A List or a FixedList must have no nulls here.
+  /// order, where it comes `times` times in a row. A null row is a stretch with no column.
   template <class Visitor>
   void for_each_stretch(Visitor visit) const {
     const Cursor rows = *this;
     const Chunk own = stored();
-    if (column->is_list()) {
+    if (column->is_list() && count_nulls() == 0) {
       visit(items(), 1);
     } else if (column->form == Column::Form::Runs) {
       const Column& ends = column->children[1];

@@ -18,12 +18,13 @@ bool ValueCheck::is_suspect(const Column& values, size_t chunk) const {
           copy::find_outside(all.shape, all.input(), range_for(type, Rules::Exact), without_gil));
 }
 
-void ValueCheck::require(Cursor values, Locator locate) const {
+void ValueCheck::require(Cursor values, Locator locate,
+                         c10::function_ref<void(const std::string&)> refuse) const {
   for (int64_t at = 0; at < values.count; check_signals()) {
     Cursor run = values.resolve(values.first + at);
     if (run.column == nullptr) {
       if (!allows_nulls) {
-        refuse_null(locate(at));
+        refuse(locate(at));
       }
       ++at;
       continue;

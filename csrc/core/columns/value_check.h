@@ -12,8 +12,9 @@ struct ValueCheck {
 
   /// False if require() would pass for any rows of this chunk of `values`. It is quick.
   [[nodiscard]] bool is_suspect(const Column& values, size_t chunk) const;
-  /// Raises for a null that is not allowed, and for a number that the type cannot hold.
-  void require(Cursor values, Locator locate) const;
+  /// Raises for a number that the type cannot hold. A null that is not allowed goes to `refuse`.
+  void require(Cursor values, Locator locate,
+               c10::function_ref<void(const std::string&)> refuse) const;
 };
 
 }  // namespace tde

@@ -93,7 +93,7 @@ void require_fit(const ArrayView& view, ScalarType to, Rules rules, Locator loca
 
 void refuse_null(const std::string& where) {
   fail(PyExc_ValueError, "expected no missing values, but found a null at ", where,
-       "; give nulls= a value to fill it with");
+       "; give nulls= a number to fill it with");
 }
 
 void raise_misfit(py::handle value, ScalarType to, Rules rules, const std::string& where) {

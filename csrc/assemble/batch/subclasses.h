@@ -1,0 +1,26 @@
+// A batch of a Tensor subclass has the class that torch.stack would give it.
+#pragma once
+
+#include "assemble/nested/walk_context.h"
+#include "core/memory/placement.h"
+#include "runtime/upcalls.h"
+
+namespace tde {
+
+inline bool leaves_in_place(const PlaceOptions& place) {
+  return !place.device && !place.pin_memory;
+}
+
+/// `convert(stops_at_subclass)` makes the call's result of `rows`, which is plain if it does not
+/// stop. If it `only_stacks`, torch.stack may make the batch in its place.
+inline py::object keeping_class(py::handle rows, bool only_stacks,
+                                c10::function_ref<py::object(bool)> convert) {
+  try {
+    return convert(true);
+  } catch (const MetSubclass&) {
+    const py::object stacked = only_stacks ? upcall::stack_subclasses(rows) : py::none();
+    return stacked.is_none() ? upcall::with_class_of(rows, convert(false)) : stacked;
+  }
+}
+
+}  // namespace tde

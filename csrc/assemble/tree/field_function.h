@@ -1,0 +1,11 @@
+// Calls the function that `fields` has for a key. If it is stack, pad or pack, bare or in a
+// partial, the key's nulls, categories and precedent reach it.
+#pragma once
+
+#include "assemble/tree/field_options.h"
+
+namespace tde {
+
+py::object call_field_function(py::handle function, py::handle column, FieldOptions& fields);
+
+}  // namespace tde
