@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from case import Probe, Row
 from race import verdict
@@ -79,7 +80,38 @@ PICKED: dict[str, Callable[[int], Any]] = {
 }
 
 
+def keys_with_nulls(count: int) -> Any:
+    """A call of a Collator that has a fill for each key of its samples."""
+    keys = [f"key {at}" for at in range(count)]
+    return partial(tde.Collator(nulls=dict.fromkeys(keys, 0)), [{key: [1, None] for key in keys}] * 2)
+
+
+def categorical_rows(count: int) -> Any:
+    codes = np.random.default_rng(0).permutation(count)[:ROWS]
+    return pd.DataFrame({"user": pd.Categorical.from_codes(codes, [f"user {at}" for at in range(count)])})
+
+
+def long_rows(length: int, *, has_null: bool = True) -> Any:
+    values = pa.array(np.arange(4 * length), mask=np.arange(4 * length) == 7 if has_null else None)
+    return [values.slice(at * length, length) for at in range(4)]
+
+
+def one_null(name: str) -> Row:
+    names = {"pad": tde.pad, "one": long_rows(50_000), "none": long_rows(50_000, has_null=False)}
+    one, none = median_seconds(["pad(one, nulls=0)", "pad(none, nulls=0)"], names, EFFORT)
+    return Row(name, "no null", one, none, none / one, f"{CONSTANT:g}x", verdict(none / one, CONSTANT))
+
+
 def benchmarks() -> Iterator[Probe]:
+    yield Probe("pad, 4 Arrow rows of 50,000 with one null", one_null)
+    yield growth(
+        "pad, 4 Arrow rows of {:,} with one null", partial(tde.pad, nulls=0), long_rows, 50_000, LINEAR
+    )
+    yield growth(
+        "Collator, {:,} keys with their own nulls", lambda call: call(), keys_with_nulls, 3000, LINEAR
+    )
+    categorical = f"{ROWS} rows of a pandas Categorical with {{:,}} categories"
+    yield growth(categorical, tde.as_tensors, categorical_rows, 1_000_000, CONSTANT)
     convert = partial(tde.as_tensors, nulls=0)
     for name, make in SLICED.items():
         yield growth(f"{{:,}} chunks sliced from one {name}", convert, partial(in_chunks, make), 3000, LINEAR)

@@ -46,6 +46,12 @@ def test_compiles_whole_and_for_the_real_device(base, expected):
     assert devices == [torch.device("cpu")]
 
 
+@pytest.mark.xfail(
+    torch.__version__.startswith("2.13."),
+    reason="this torch's aot_eager backend refuses every Tensor subclass",
+    raises=TypeError,
+    strict=True,
+)
 def test_compiled_code_follows_each_instance():
     @torch.compile(fullgraph=True, backend="aot_eager")
     def step(tensor):

@@ -51,7 +51,8 @@ void exercise(int32_t seed) {
   copy::Batch batch;
   const int64_t step = 4;
   for (int64_t row = 0; row < kRows; ++row) {
-    batch.add(kColumns, {to + row * by_rows[0], step, ScalarType::Float}, {from + row * by_rows[0], step, input.element});
+    batch.add(kColumns, {to + row * by_rows[0], step, ScalarType::Float},
+              {from + row * by_rows[0], step, input.element});
   }
   batch.run(nullptr);
   expect(std::ranges::equal(source, result), "a batch");
@@ -59,7 +60,8 @@ void exercise(int32_t seed) {
   const auto outside = copy::find_outside(shape, input, copy::range_of(ScalarType::Short), nullptr);
   expect(outside && (*outside)[0] * kColumns + (*outside)[1] == 32768 - seed, "a range check");
   try {
-    copy::schedule(64, int64_t{1} << 24, nullptr, [](int64_t, int64_t) { throw std::runtime_error(""); });
+    copy::schedule(64, int64_t{1} << 24, nullptr,
+                   [](int64_t, int64_t) { throw std::runtime_error(""); });
     expect(false, "an exception");
   } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): it is what should happen.
   }

@@ -56,3 +56,15 @@ def by_torch(samples, mean):
 
 def by_stack(samples, mean, **options):
     return tde.stack(samples, permute=(1, 0), scale=2, mean=mean, std=4, **options)
+
+
+def described(tree, values=True):
+    """A batch in a form that compares equal only if classes, shapes, dtypes and values all do."""
+    if isinstance(tree, torch.Tensor):
+        return type(tree), tree.dtype, tuple(tree.shape), tree.tolist() if values else None
+    if isinstance(tree, dict):
+        return type(tree), {key: described(item, values) for key, item in tree.items()}
+    if isinstance(tree, (list, tuple)):
+        items = [described(item, values) for item in tree]
+        return type(tree), items if values or "Tensor" in repr(items) else "objects"
+    return tree if values else None

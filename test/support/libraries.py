@@ -6,7 +6,7 @@ import sys
 import pytest
 
 # As in the markers of pyproject.toml.
-WITHOUT_WHEELS = {"h5py", "nanoarrow", "zarr"} if sys.version_info >= (3, 15) else set()
+WITHOUT_WHEELS = {"h5py", "nanoarrow", "tensordict", "zarr"} if sys.version_info >= (3, 15) else set()
 
 
 def library(name):

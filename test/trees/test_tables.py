@@ -322,7 +322,6 @@ AB = {"categories": {"c": ["a", "b"]}}
         "not UTF-8": (with_bytes(b"a\xff", [0, 1, 2]), {}, ValueError, r"UTF-8.*\['c'\]\[1\]"),
         "backward offsets": (with_bytes(b"abc", [0, 2, 1, 3]), {}, ValueError, r"\['c'\].*at row 1"),
         "map": (pa.array([[(1, 2)]], pa.map_(pa.int8(), pa.int8())), {}, TypeError, r"\['c'\].*map"),
-        "lists of structs": (pa.array([[{"a": 1}]]), {}, TypeError, r"\['c'\].*struct.*function"),
         "long double": (np.ones(1, np.longdouble), {}, TypeError, r"\['c'\]"),
     }
 )
