@@ -65,10 +65,13 @@ inline bool is_null(py::handle object) {
   return object.is_none() || classify(object).library->is_null;
 }
 
+inline bool is_nan(py::handle object) {
+  return PyFloat_Check(object.ptr()) && std::isnan(PyFloat_AS_DOUBLE(object.ptr()));
+}
+
 /// Where the other values are not numbers, NaN is a null too.
 inline bool is_null_among_text(py::handle object) {
-  return PyFloat_Check(object.ptr()) ? std::isnan(PyFloat_AS_DOUBLE(object.ptr()))
-                                     : is_null(object);
+  return is_nan(object) || is_null(object);
 }
 
 /// The library whose shared object holds `function`.

@@ -56,6 +56,9 @@ Reading read_pandas(py::handle object, const Traits& traits, Attempt& attempt) {
                                 : refuse_unfit(answer, attempt);
   }
 
+  if (form.is(upcall::items_class.get())) {
+    return {std::nullopt, answer.attr("rows"), Yields::NoRows};
+  }
   if (form.is(upcall::blocks_class.get())) {
     reading.view = to_matrix(table_of_blocks(answer), Protocol::ArrayMethod);
     reading.view->provenance = Provenance::Uncertain;

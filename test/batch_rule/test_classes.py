@@ -130,3 +130,25 @@ def test_a_batch_encoding_has_the_encodings_of_every_sample():
         [[0, 0], [1, 0]],
     )
     assert (len(samples[0].encodings), samples[0]["input_ids"]) == (1, [0, 0])
+
+
+def test_text_and_unset_fields_of_a_tensorclass_are_fields_like_any_other(td):
+    @td.tensorclass
+    class Step:
+        obs: torch.Tensor
+        task: str | None = None
+
+    steps = [Step(obs=torch.ones(1), batch_size=[]), Step(obs=torch.ones(2), task="b", batch_size=[])]
+    for order in (steps, steps[::-1]):
+        assert list(tde.Collator({"obs": tde.pad})(order).task) == [step.task for step in order]
+    batch = tde.Collator({"obs": tde.pack}, categories={"task": ["a", "b"]}, nulls=-1)(steps)
+    assert (batch.task.tolist(), batch.obs.offsets.tolist(), batch.batch_size) == ([-1, 1], [0, 1, 3], (2,))
+
+
+def test_a_tensordict_keeps_its_text_and_a_function_s_pair(td):
+    samples = [td.TensorDict(x=torch.ones(length), task=f"t{length}") for length in (1, 2)]
+    batch = tde.Collator({"x": partial(tde.pad, return_mask=True)})(samples)
+    assert [part.tolist() for part in batch["x"]] == [[[1, 0], [1, 1]], [[True, False], [True, True]]]
+    assert list(tde.as_tensors(batch.select("task"))["task"]) == ["t1", "t2"]
+    with pytest.raises(ValueError, match="task"):
+        tde.Collator({"x": tde.pad})([samples[0].select("x"), samples[1]])

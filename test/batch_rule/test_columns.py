@@ -236,3 +236,8 @@ def test_a_large_tree_can_be_interrupted():
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, handler)
+
+
+@pytest.mark.parametrize("rows", [1, 9])
+def test_a_mixed_categorical_has_one_type_at_any_length(rows):
+    assert tde.as_tensors(pd.Categorical([5] * rows, [1, 2, 3, 4, 5, "x"])) == [5] * rows

@@ -171,3 +171,49 @@ def test_times_are_integers_of_one_unit():
     same(tde.Collator(nulls=-1)(list(times)), tde.as_tensors(times, nulls=-1))
     with pytest.raises(ValueError, match="one unit"):
         tde.Collator()([times[:2], times[:2].astype("datetime64[ms]")])
+
+
+@pytest.mark.parametrize("row", [["x", np.nan], [np.nan, "x"]])
+def test_nan_does_not_make_a_record_of_a_list_of_text(row):
+    for samples in ([row, ["y", "z"]], [["y"], row]):
+        assert tde.Collator()(samples) == samples
+
+
+def test_nan_stands_for_a_missing_list_or_dict():
+    samples = pd.DataFrame([{"ids": [1], "meta": {"n": 2}}, {}]).to_dict("records")
+    collate = tde.Collator({"ids": tde.pad}, nulls=0)
+    same(collate(samples[::-1]), {"ids": tensor([[0], [1]]), "meta": {"n": tensor([0, 2])}})
+    same(collate(samples[1:]), {"ids": torch.zeros(1, 0).long(), "meta": {"n": tensor([0])}})
+    assert tde.Collator(nulls=0)([np.nan, tensor(1.0)]).isnan().tolist() == [True, False]
+
+
+def test_the_text_in_a_multi_index_is_compared():
+    series = pd.Series([1, 2], pd.MultiIndex.from_tuples([("a", 0), ("b", 0)]))
+    with pytest.raises(ValueError, match="one order"):
+        tde.stack([series, series[::-1]])
+
+
+def test_rows_of_a_frame_are_python_numbers_or_else_mappings():
+    frame = pd.DataFrame({"a": [1.5], "b": [True], "s": ["y"]})
+    same(tde.stack([row for _, row in frame[["a", "b"]].iterrows()]), tensor([[1.5, 1]]))
+    batch = tde.Collator(categories={"s": ["x", "y"]})([row for _, row in frame.iterrows()])
+    same(batch, {"a": tensor([1.5]), "b": tensor([True]), "s": tensor([1])})
+
+
+@pytest.mark.parametrize("hold", [list, pd.DataFrame])
+def test_lists_of_structs_keep_their_fields_when_all_are_empty(hold):
+    collate = tde.Collator({("objects", "label"): tde.pad})
+    assert collate(hold([{"objects": []}]))["objects"]["label"].shape == (1, 0)
+    collate(hold([{"objects": [{"label": 1, "name": "a"}]}]))
+    same(collate(hold([{"objects": []}])), {"objects": {"label": torch.zeros(1, 0).long(), "name": [[]]}})
+
+
+def test_categories_keep_their_axes_when_all_are_missing():
+    collate = tde.Collator(nulls=-1, categories={"a": ["x"]})
+    collate([{"a": ["x", "x"]}])
+    same(collate([{"a": None}]), {"a": tensor([[-1, -1]])})
+
+
+def test_a_function_that_nulls_does_not_reach_is_not_told_to_give_it():
+    with pytest.raises(ValueError, match="fill it inside this function"):
+        tde.Collator({"a": lambda rows: tde.pad(rows[:1])}, nulls=0)([{"a": [1, None]}])

@@ -1,5 +1,6 @@
 """Containers that know the size of their batch: TensorDict, tensorclasses and BatchEncoding."""
 
+import dataclasses
 import sys
 from collections import UserDict
 from collections.abc import Sequence
@@ -19,22 +20,26 @@ def _is_object(entry: Any) -> bool:
 
 def _entries(storage: Any) -> dict[str, Any]:
     """An entry whose shape differs between the members of a lazy stack is a list of them."""
-    if not isinstance(storage, sys.modules["tensordict"].LazyStackedTensorDict):
-        return dict(storage.items())
+    is_lazy = isinstance(storage, sys.modules["tensordict"].LazyStackedTensorDict)
     entries = {}
     for key in storage.keys():  # noqa: SIM118  (Iterating over a TensorDict gives its rows.)
-        parts = [member.get(key) for member in storage.tensordicts]
-        entries[key] = parts if len({part.shape for part in parts}) > 1 else storage.get(key)
+        parts = [member.get(key) for member in storage.tensordicts] if is_lazy else []
+        entry = parts if len({part.shape for part in parts}) > 1 else storage.get(key)
+        entries[key] = entry.tolist() if _is_object(entry) else entry  # type: ignore[union-attr]
     return entries
 
 
 def take_apart(container: Any) -> dict[Any, Any] | None:
-    """The fields that are to be converted. None for an object of these libraries that is no container."""
+    """Its fields. None for an object of these libraries that is no container."""
     if isinstance(container, UserDict):
         return dict(container)
     if _is_object(container) or not sys.modules["tensordict"].is_tensor_collection(container):
         return None
-    return {key: entry for key, entry in _entries(_storage_of(container)).items() if not _is_object(entry)}
+    storage = _storage_of(container)
+    if storage is container:
+        return _entries(storage)
+    unset = dict.fromkeys(field.name for field in dataclasses.fields(container))
+    return {**unset, **container._non_tensordict, **_entries(storage)}
 
 
 def _rebuild_encoding(model: Any, items: dict[Any, Any], samples: Sequence[Any] | None) -> Any:
@@ -55,23 +60,41 @@ def _common_start(shapes: list[Any], most: int) -> list[int]:
     return size
 
 
+def _as_objects(item: Any, size: list[int]) -> Any:
+    """Wraps text, or whatever a function has returned, which a TensorDict would try to make a tensor of."""
+    tensordict = sys.modules["tensordict"]
+    if size and type(item) is list and len(item) == size[0] > 0:
+        return tensordict.NonTensorStack(*(_as_objects(each, size[1:]) for each in item))
+    return tensordict.NonTensorData(data=item, batch_size=size)
+
+
+def _is_unset(item: Any) -> bool:
+    return item is None or (type(item) is list and all(each is None for each in item))
+
+
 def rebuild(model: Any, items: dict[Any, Any], samples: Sequence[Any] | None) -> Any:
     """A container of `model`'s class with these items. It is a batch of `samples`, unless that is None."""
     if isinstance(model, UserDict):
         return _rebuild_encoding(model, items, samples)
     tensordict, storage = sys.modules["tensordict"], _storage_of(model)
     new_axes = [] if samples is None else [len(samples)]
-    objects = {key: entry for key, entry in _entries(storage).items() if _is_object(entry)}
-    if samples is not None:
-        objects = {key: torch.stack([_storage_of(each).get(key) for each in samples]) for key in objects}
-    arrays = [
-        item for item in items.values() if torch.is_tensor(item) or tensordict.is_tensor_collection(item)
+    unset = {} if storage is model else {key: None for key, item in items.items() if _is_unset(item)}
+    arrays = {
+        key: item
+        for key, item in items.items()
+        if torch.is_tensor(item) or tensordict.is_tensor_collection(item)
+    }
+    shapes = [item.shape for item in arrays.values()] or [
+        [*new_axes, *each.batch_size] for each in samples or [model] if each is not None
     ]
-    shapes = [item.shape for item in (*arrays, *objects.values())] or [[*new_axes, *storage.batch_size]]
     size = _common_start(shapes, len(new_axes) + storage.batch_dims)
-    devices = {item.device for item in arrays}
+    devices = {item.device for item in arrays.values()}
     result = tensordict.TensorDict(
-        items | objects,
+        {
+            key: item if key in arrays else _as_objects(item, size)
+            for key, item in items.items()
+            if key not in unset
+        },
         size,
         device=devices.pop() if storage.device is not None and len(devices) == 1 else None,
         names=([None] * len(new_axes) + storage.names)[: len(size)] if any(storage.names) else None,
@@ -82,4 +105,4 @@ def rebuild(model: Any, items: dict[Any, Any], samples: Sequence[Any] | None) ->
         and len(size) > storage.stack_dim
     ):
         result = type(storage)(*result.unbind(storage.stack_dim), stack_dim=storage.stack_dim)
-    return result if storage is model else type(model)._from_tensordict(result, dict(model._non_tensordict))
+    return result if storage is model else type(model)._from_tensordict(result, unset)

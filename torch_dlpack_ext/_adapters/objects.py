@@ -5,7 +5,7 @@ import decimal
 import itertools
 import numbers
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .forms import Items, Stored, Times, with_nulls
@@ -119,9 +119,12 @@ def with_text_for_nulls(rows: list[Any], text: str | bytes, depth: int = 0) -> l
     return [text if row is None else row for row in mark_nulls(rows)]
 
 
-def fields_of_rows(rows: list[Any]) -> dict[Any, Any] | None:
-    """Turns nested lists of mappings into nested lists for each key. None if they hold something else."""
-    keys: dict[Any, None] = {}
+def fields_of_rows(rows: list[Any], known: Iterable[Any], named: Iterable[Any]) -> dict[Any, Any] | None:
+    """Turns nested lists of mappings into nested lists for each key. None if they hold something else.
+
+    The keys are those that are `known` from earlier batches and those found here, or else those `named`.
+    """
+    keys = dict.fromkeys(known)
 
     def find_keys(node: Any, depth: int) -> bool:
         if isinstance(node, Mapping):
@@ -140,7 +143,7 @@ def fields_of_rows(rows: list[Any]) -> dict[Any, Any] | None:
             else node.get(key)
         )
 
-    return {key: field(rows, key) for key in keys} if find_keys(rows, 0) and keys else None
+    return {key: field(rows, key) for key in keys or named} if find_keys(rows, 0) else None
 
 
 def _as_numbers(present: list[Any], kinds: set[type]) -> Any:

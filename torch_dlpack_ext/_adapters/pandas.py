@@ -58,7 +58,10 @@ def _of_array(array: Any) -> object:
 def _of_categorical(array: Any) -> object:
     codes, categories = np.ascontiguousarray(array.codes), array.categories
     validity = validity_of(codes < 0)
-    if len(categories) > 4 * len(codes):  # Only those in use are read, so that a slice costs what it holds.
+    # Only those in use are read, so that a slice costs what it holds, unless the rest affect the type.
+    if len(categories) > 4 * len(codes) and (
+        categories.dtype != object or categories.inferred_type in ("string", "bytes")
+    ):
         used, codes = np.unique(np.maximum(codes, 0), return_inverse=True)
         categories = categories.take(used)
     values, unit = _of_array(categories.array), ""
@@ -92,13 +95,15 @@ def _is_plain(column: Any) -> bool:
 def as_array(data: Any, is_for_batch: bool) -> object:
     """How to read `data` as one array. The answer is `data` itself if its `__array__` serves.
 
-    For a column of Arrow's lists or dictionaries it is their storage. A batch call reads whatever is Unfit
-    through `take_apart`.
+    For a column of Arrow's lists or dictionaries it is their storage. A batch call gets Items for a column
+    of objects, and reads whatever is Unfit through `take_apart`.
     """
     if isinstance(data, pd.DataFrame):
         return _frame_as_array(data, is_for_batch)
     dtype = getattr(data, "dtype", None)
     is_nested = hasattr(dtype, "pyarrow_dtype") and data.dtype.kind == "O"
+    if is_for_batch and isinstance(data, _COLUMNS) and isinstance(dtype, np.dtype) and dtype.kind == "O":
+        return Items(mark_nulls(data.tolist()))
     if is_for_batch and isinstance(data, _COLUMNS) and not is_nested and not _is_plain(data):
         return Unfit("", 0, dtype)
     if not (is_for_batch and is_nested) and (nulls := _count_nulls(data)):

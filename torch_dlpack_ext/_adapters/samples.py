@@ -12,10 +12,14 @@ def _labels_of(sample: Any) -> list[Any]:
     return [names() if callable(names) else names]
 
 
+def _is_text(label: Any) -> bool:
+    return any(map(_is_text, label)) if isinstance(label, tuple) else isinstance(label, (str, bytes))
+
+
 def clash_of_labels(seen: dict[Any, Any], sample: Any) -> str | None:
     """Names two orders of the same text labels, if this sample and one in `seen` have such. It joins them."""
     for labels in map(tuple, _labels_of(sample)):
-        if labels not in seen and all(isinstance(label, (str, bytes)) for label in labels):
+        if labels not in seen and all(map(_is_text, labels)):
             earlier = seen.setdefault((len(labels), frozenset(labels)), labels)
             if earlier != labels:
                 return f"{list(earlier)} and {list(labels)}"

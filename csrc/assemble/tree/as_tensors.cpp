@@ -62,6 +62,9 @@ py::object convert_list(py::handle list, FieldOptions& fields) {
         return convert_tree(nones(nulls), fields);
       });
     }
+    if (const py::object columns = fields_in_lists(list, fields)) {
+      return convert_tree(columns, fields);
+    }
     if ((precedent != nullptr && precedent->holds_objects) || (nulls > 0 && !has_fill)) {
       return pass_objects(list, fields);
     }
@@ -162,10 +165,22 @@ py::object pass_objects(py::handle list, FieldOptions& fields) {
 }
 
 py::object fields_in_lists(py::handle list, FieldOptions& fields) {
-  const py::object columns = !fields.path().empty() && fields.names_field_inside()
-                                 ? upcall::fields_of_rows(list)
-                                 : py::none();
-  return columns.is_none() ? py::object() : columns;
+  const py::list named = fields.path().empty() ? py::list() : fields.fields_named_inside();
+  if (named.empty()) {
+    return {};
+  }
+  Precedent* const precedent = fields.precedent();
+  const bool knows_keys =
+      precedent != nullptr && precedent->container && PyDict_CheckExact(precedent->container.ptr());
+  py::object columns = upcall::fields_of_rows(
+      list, knows_keys ? precedent->container : py::object(py::tuple()), named);
+  if (columns.is_none()) {
+    return {};
+  }
+  if (precedent != nullptr) {
+    precedent->container = Container::of(columns, classify(columns))->blank();
+  }
+  return columns;
 }
 
 py::object convert_tree(py::handle node, FieldOptions& fields) {

@@ -2,6 +2,7 @@
 
 #include "assemble/tree/as_tensors.h"
 #include "assemble/tree/container.h"
+#include "assemble/tree/field_function.h"
 #include "assemble/tree/leaf_kind.h"
 #include "assemble/tree/record.h"
 #include "assemble/tree/sample_fields.h"
@@ -23,6 +24,21 @@ void unwrap_all(const py::list& samples) {
     if (const py::object inside =
             traits.library->is_null ? py::none() : unwrapped(sample, traits)) {
       samples[i] = inside;
+    }
+  }
+}
+
+/// Makes a dict of each pandas Series, if the caller names keys inside it, as for a table's row.
+void open_labelled(const py::list& samples, const FieldOptions& fields) {
+  if (samples.empty() || PyDict_CheckExact(PyList_GET_ITEM(samples.ptr(), 0)) ||
+      !fields.names_key_inside() || fields.fields_named_inside().empty()) {
+    return;
+  }
+  for (size_t i = 0; i < samples.size(); ++i) {
+    const py::object sample = samples[i];
+    if (const Traits traits = classify(sample); traits.library->by_position != nullptr &&
+                                                !traits.is_table && py::hasattr(sample, "items")) {
+      samples[i] = py::dict(sample.attr("items")());
     }
   }
 }
@@ -50,24 +66,37 @@ py::handle soonest_list(const py::list& samples) {
   return soonest.second;
 }
 
-/// The kind of the first sample that has one. NaN has none where the others, or earlier batches,
-/// hold objects. Samples of one class are left for their conversion to compare.
-LeafKind kind_of_samples(const py::list& samples, const Precedent* precedent) {
-  const auto is_present = [](py::handle sample) { return !is_null_among_text(sample); };
-  const auto present = std::find_if(samples.begin(), samples.end(), is_present);
-  if (present == samples.end()
-          ? precedent != nullptr && precedent->holds_objects
-          : present != samples.begin() && kind_of_item(*present) == LeafKind::Objects) {
-    return LeafKind::Objects;
+/// pandas has NaN for a missing string, list or dict. Makes each None if the other samples, or else
+/// earlier batches, have such things.
+void mark_missing(const py::list& samples, const Precedent* precedent) {
+  if (std::none_of(samples.begin(), samples.end(), is_nan)) {
+    return;
   }
+  const auto present = std::find_if_not(samples.begin(), samples.end(), is_null_among_text);
+  const bool are_numbers =
+      present == samples.end()
+          ? precedent == nullptr ||
+                !(precedent->holds_objects || precedent->container || precedent->shape.size() > 1)
+          : kind_of_item(*present) == LeafKind::Numbers &&
+                (!py::hasattr(*present, "__len__") ||
+                 py::int_(0).equal(py::getattr(*present, "ndim", py::none())));
+  for (size_t i = 0; !are_numbers && i < samples.size(); ++i) {
+    if (is_nan(PyList_GET_ITEM(samples.ptr(), i))) {
+      samples[i] = py::none();
+    }
+  }
+}
+
+/// The kind of the first sample that has one.
+LeafKind kind_of_samples(const py::list& samples) {
+  const auto present = std::find_if_not(samples.begin(), samples.end(), is_null);
   const py::handle list = present != samples.end() && PyList_Check((*present).ptr())
                               ? soonest_list(samples)
                               : py::handle();
   return list ? kind_of_item(list) : leaf_kind_of(samples);
 }
 
-/// Raises TypeError if some samples hold numbers and others text or objects. NaN among objects
-/// becomes None.
+/// Raises TypeError if some samples hold numbers and others text or objects.
 void require_one_kind(const py::list& samples, LeafKind kind, FieldOptions& fields) {
   PyTypeObject* agreed = nullptr;
   for (int64_t i = 0; i < std::ssize(samples); ++i) {
@@ -75,10 +104,7 @@ void require_one_kind(const py::list& samples, LeafKind kind, FieldOptions& fiel
     if (Py_TYPE(sample.ptr()) == agreed) {
       continue;
     }
-    if (kind == LeafKind::Objects && is_null_among_text(sample)) {
-      samples[i] = py::none();
-      continue;
-    }
+
     // The first sample has been looked at already, unless it is a list.
     const LeafKind own =
         i == 0 && kind == LeafKind::Numbers && !is_null(sample) && !PyList_Check(sample.ptr())
@@ -130,13 +156,18 @@ py::object model_of(const py::list& samples, LeafKind kind, const Precedent* pre
 /// `column` is a list of what each sample has at the key that `fields` has reached. No other code
 /// holds it.
 py::object convert_samples(py::handle column, FieldOptions& fields) {
-  if (fields.function()) {
-    return convert_tree(column, fields);
+  const py::list samples(hold(column));
+  const py::handle function = fields.function();
+  const Precedent* precedent = fields.precedent();
+  if (!function || is_batch_call(function)) {
+    mark_missing(samples, precedent);
+  }
+  if (function) {
+    return call_field_function(function, samples, fields);
   }
   const auto convert = [&](py::handle inner) { return convert_samples(inner, fields); };
-  const Precedent* precedent = fields.precedent();
-  const py::list samples(hold(column));
-  const LeafKind kind = kind_of_samples(samples, precedent);
+  open_labelled(samples, fields);
+  const LeafKind kind = kind_of_samples(samples);
   if (kind != LeafKind::Numbers) {
     unwrap_all(samples);
   }

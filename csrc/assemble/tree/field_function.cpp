@@ -21,6 +21,25 @@ py::object own_nulls_of(py::handle function) {
   return is_partial ? function.attr("keywords").attr("get")("nulls") : py::none();
 }
 
+/// The advice to give `nulls` would puzzle a caller who has, to the outer call.
+py::object call_own_function(py::handle function, py::handle column, FieldOptions& fields) {
+  try {
+    return function(column);
+  } catch (py::error_already_set& error) {
+    const std::string message =
+        error.matches(PyExc_ValueError) ? std::string(py::str(error.value())) : "";
+    const size_t advice = message.find("; give nulls=");
+    if (advice == std::string::npos || fields.nulls().is_none()) {
+      throw;
+    }
+    raise_message(PyExc_ValueError,
+                  message.substr(0, advice) +
+                      "; the outer call's nulls reaches only stack, pad or pack, bare or in a "
+                      "partial, so fill it inside this function",
+                  &error);
+  }
+}
+
 /// Ragged rows of categorical values, as nested lists of their positions. Nulls stay None.
 class RaggedCategories {
  public:
@@ -109,10 +128,14 @@ class RaggedCategories {
 
 }  // namespace
 
+bool is_batch_call(py::handle function) {
+  return bool(own_nulls_of(function));
+}
+
 py::object call_field_function(py::handle function, py::handle column, FieldOptions& fields) {
   const py::object own_nulls = own_nulls_of(function);
   if (!own_nulls) {
-    return fields.call([&] { return function(column); });
+    return fields.call([&] { return call_own_function(function, column, fields); });
   }
   const py::handle given = fields.nulls();
   py::object nulls = own_nulls.is_none() ? hold(given) : own_nulls;

@@ -6,6 +6,8 @@
 
 namespace tde {
 
+bool is_batch_call(py::handle function);
+
 py::object call_field_function(py::handle function, py::handle column, FieldOptions& fields);
 
 }  // namespace tde

@@ -41,13 +41,18 @@ bool FieldOptions::names_key_inside() const {
          categories_.keys_inside(path_);
 }
 
-bool FieldOptions::names_field_inside() const {
-  return std::ranges::any_of(
-      std::array{&functions_, &nulls_, &categories_}, [&](const ByKey* argument) {
-        const py::handle keys = argument->keys_inside(path_);
-        return keys && std::any_of(keys.begin(), keys.end(),
-                                   [](py::handle key) { return !PyLong_Check(key.ptr()); });
-      });
+py::list FieldOptions::fields_named_inside() const {
+  py::list named;
+  for (const ByKey* argument : {&functions_, &nulls_, &categories_}) {
+    if (const py::handle keys = argument->keys_inside(path_)) {
+      for (const py::handle key : keys) {
+        if (!PyLong_Check(key.ptr())) {
+          named.append(key);
+        }
+      }
+    }
+  }
+  return named;
 }
 
 FieldOptions::FieldOptions(const TreeArguments& arguments, const char* root)

@@ -34,8 +34,8 @@ class FieldOptions {
   py::handle function();
   /// Whether the caller has named a key inside the present one.
   [[nodiscard]] bool names_key_inside() const;
-  /// Whether one of those keys is not a position, and so may reach into a list of structs.
-  [[nodiscard]] bool names_field_inside() const;
+  /// Those of such keys that are not positions, and so may reach into a list of structs.
+  [[nodiscard]] py::list fields_named_inside() const;
   /// The value for its nulls, or None if they are an error.
   py::handle nulls();
   /// Whether there is a value for nulls here, or at some key inside.

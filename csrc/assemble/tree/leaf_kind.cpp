@@ -115,14 +115,19 @@ LeafKind kind_of_item(py::handle item, int64_t depth) {
 
 LeafKind leaf_kind_of(py::handle list, int64_t depth) {
   require_stack();
+  bool has_nan = false;
   for (int64_t i = 0; i < PySequence_Fast_GET_SIZE(list.ptr()); ++i) {
-    const LeafKind leaves = kind_of_item(hold(PySequence_Fast_GET_ITEM(list.ptr(), i)), depth);
-    if (leaves != LeafKind::Nothing) {
+    const py::object item = hold(PySequence_Fast_GET_ITEM(list.ptr(), i));
+    if (is_nan(item)) {
+      has_nan = true;
+      continue;
+    }
+    if (const LeafKind leaves = kind_of_item(item, depth); leaves != LeafKind::Nothing) {
       return leaves;
     }
     check_signals();
   }
-  return LeafKind::Nothing;
+  return has_nan ? LeafKind::Numbers : LeafKind::Nothing;
 }
 
 }  // namespace tde

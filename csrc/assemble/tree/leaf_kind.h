@@ -14,9 +14,9 @@ py::object unwrapped(py::handle object, const Traits& traits);
 
 enum class LeafKind : uint8_t { Nothing, Numbers, Containers, Objects };
 
-/// What the first item that is not a null, inside any further lists, says that a list or tuple
-/// holds. Tuples are containers as the items of the outermost list, at `depth` 0, and rows inside
-/// any other.
+/// What the first item that is not a null or NaN, inside any further lists, says that a list or
+/// tuple holds. Tuples are containers as the items of the outermost list, at `depth` 0, and rows
+/// inside any other.
 LeafKind leaf_kind_of(py::handle list, int64_t depth = 0);
 /// The same for one item of such a list.
 LeafKind kind_of_item(py::handle item, int64_t depth = 0);

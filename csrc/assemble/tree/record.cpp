@@ -63,6 +63,7 @@ bool are_alike(py::handle one, py::handle other, Kind kind) {
 bool are_records(const py::list& samples, const Precedent* precedent) {
   unsigned roles = 0;
   bool has_null = false;
+  bool has_nan = false;
   bool samples_differ = false;
   py::object first_array;
   c10::SmallVector<uint8_t, 64> has_value;  // For each position, whether some sample has one there.
@@ -84,8 +85,11 @@ bool are_records(const py::list& samples, const Precedent* precedent) {
       const py::object item = hold(PyList_GET_ITEM(sample.ptr(), i));
       const bool is_like_own = own_array && Py_TYPE(item.ptr()) == Py_TYPE(own_array.ptr()) &&
                                are_alike(own_array, item, kind);
-      const Role role = is_like_own ? kArray : role_of(item);
+      const Role role = is_like_own ? kArray : is_nan(item) ? kNull : role_of(item);
+      has_nan |= role == kNull && is_nan(item);
+      // NaN is a number beside an array, and a null among text.
       roles |= role;
+      roles |= has_nan && (roles & kArray) != 0 ? kNumber : kNull;
       if (std::popcount(roles) > 1 ||
           (role == kArray && own_array && !is_like_own && !are_alike(own_array, item, kind))) {
         return true;

@@ -1,5 +1,6 @@
 #include "assemble/tree/table.h"
 
+#include <ranges>
 #include "assemble/batch/column_to_tensor.h"
 #include "assemble/columns/categorical.h"
 #include "assemble/columns/to_list.h"
@@ -137,7 +138,21 @@ py::object convert_columnar(py::handle object, const Traits& traits, FieldOption
 }
 
 py::object convert_categories(py::handle values, FieldOptions& fields) {
-  return convert_column(column_of_objects(values), fields);
+  Precedent* const precedent = fields.precedent();
+  py::object rows = hold(values);
+  if (precedent != nullptr && precedent->shape.size() > 1 && PyList_Check(values.ptr()) &&
+      std::all_of(values.begin(), values.end(), is_null)) {
+    rows = py::none();
+    for (const int64_t extent : IntArrayRef(precedent->shape).slice(1) | std::views::reverse) {
+      rows = py::list(py::make_tuple(rows)) * py::int_(extent);
+    }
+    rows = py::list(py::make_tuple(rows)) * py::int_(py::len(values));
+  }
+  py::object positions = convert_column(column_of_objects(rows), fields);
+  if (precedent != nullptr) {
+    precedent->shape = Dims(unpack_tensor(positions).sizes());
+  }
+  return positions;
 }
 
 }  // namespace tde
