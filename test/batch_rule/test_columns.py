@@ -1,6 +1,7 @@
 """What one batch call takes, the others take, and a key's options reach its function."""
 
 import datetime
+import gc
 import json
 import signal
 from decimal import Decimal
@@ -229,6 +230,7 @@ def test_a_large_tree_can_be_interrupted():
     for _ in range(4):
         tree = [dict.fromkeys(range(30), tree)]
     handler = signal.signal(signal.SIGVTALRM, interrupt)
+    gc.disable()  # An interrupt that came during some finaliser would be ignored.
     try:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
         with pytest.raises(KeyboardInterrupt):
@@ -236,6 +238,7 @@ def test_a_large_tree_can_be_interrupted():
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, handler)
+        gc.enable()
 
 
 @pytest.mark.parametrize("rows", [1, 9])

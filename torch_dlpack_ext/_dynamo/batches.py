@@ -174,16 +174,22 @@ def pad(rows: Any, **given: Any) -> Any:
     others = [axis for axis in range(first.ndim) if axis not in axes]
     require(all(row.shape[axis] == shape[axis] for row in tensors.values() for axis in others))
 
-    def window(row: torch.Tensor) -> tuple[slice, ...]:
-        extents = zip(row.shape, kept, strict=True)
-        starts = [max(own - size, 0) if truncate == "left" else 0 for own, size in extents]
-        return tuple(slice(start, start + size) for start, size in zip(starts, kept, strict=True))
-
-    windows = {at: window(row) for at, row in tensors.items()}
+    starts = {
+        at: [
+            max(own - size, 0) if truncate == "left" else 0 for own, size in zip(row.shape, kept, strict=True)
+        ]
+        for at, row in tensors.items()
+    }
+    windows = {
+        at: tuple(slice(start, start + size) for start, size in zip(row, kept, strict=True))
+        for at, row in starts.items()
+    }
     unchecked = {  # What is cut off need not fit.
         index: leaf[windows[index[0]][len(index) - 1 :]]
         for index, leaf in unchecked.items()
-        if all(part.start <= at < part.stop for at, part in zip(index[1:], windows[index[0]], strict=False))
+        if all(
+            0 <= at - start < size for at, start, size in zip(index[1:], starts[index[0]], kept, strict=False)
+        )
     }
     rules.check("stack", "rows", unchecked, dtype)
     value, nothing = _fill(options.pop("value"), dtype), first.new_empty(empty, dtype=dtype)
