@@ -51,6 +51,7 @@ inline constinit Imported rows_of_tensors("torch_dlpack_ext._adapters.extensions
                                           "rows_of_tensors");
 inline constinit Imported clash_of_labels("torch_dlpack_ext._adapters.samples", "clash_of_labels");
 
+inline constinit Imported stream_io_error("torch_dlpack_ext._adapters.streams", "StreamIOError");
 inline constinit Imported standard_typestr("torch_dlpack_ext._adapters.typestr",
                                            "standard_typestr");
 inline constinit Imported to_ndarray("torch_dlpack_ext._adapters.ndarray_export", "to_ndarray");

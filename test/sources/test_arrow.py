@@ -336,8 +336,9 @@ def test_capsules_cannot_be_used_twice():
 )
 def test_a_failing_stream_gives_its_message(column, chunks):
     producer = StreamProducer(column, chunks)
-    with pytest.raises(OSError, match="the disk is on fire"):
+    with pytest.raises(OSError, match="the disk is on fire") as caught:
         tde.tensor(producer)
+    assert isinstance(caught.value, ValueError)
     assert producer.released
 
 
