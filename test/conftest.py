@@ -1,4 +1,6 @@
 import importlib.util
+import os
+import time
 
 import isolated
 import pytest
@@ -12,6 +14,11 @@ if importlib.util.find_spec("hypothesis"):
         "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
     )
     settings.load_profile("seeded")
+
+# AddressSanitizer's runtime does not take its locks around a fork, so a child hangs if another thread held
+# one. A thread that Python has just joined, such as the last loader's, is given time to finish.
+if "libasan" in os.environ.get("LD_PRELOAD", ""):
+    os.register_at_fork(before=lambda: time.sleep(0.05))
 
 
 @pytest.fixture
