@@ -22,6 +22,7 @@ from groups import (
     scaling,
     stack,
     tables,
+    wrapping,
 )
 
 GROUPS: dict[str, ModuleType] = {
@@ -34,6 +35,7 @@ GROUPS: dict[str, ModuleType] = {
     "tables": tables,
     "loaders": loaders,
     "gathering": gathering,
+    "wrapping": wrapping,
     "prefetching": prefetching,
     "jobs": jobs,
     "busy": busy,

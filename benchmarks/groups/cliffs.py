@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import torch
 from case import Probe, Row
 from race import verdict
 from timing import Effort, median_seconds
@@ -96,6 +97,18 @@ def long_rows(length: int, *, has_null: bool = True) -> Any:
     return [values.slice(at * length, length) for at in range(4)]
 
 
+def sparse_rows(count: int) -> Any:
+    places = torch.stack([torch.arange(count), torch.arange(count) % 100])
+    whole = torch.sparse_coo_tensor(places, torch.ones(count), check_invariants=True).coalesce()
+    return tde.Dataset(whole)[np.random.default_rng(0).integers(count, size=ROWS)]
+
+
+def map_rows(count: int) -> Any:
+    maps = pa.MapArray.from_arrays(np.arange(count + 1), words(count), numbers(count))
+    data = tde.Dataset(pa.chunked_array([maps.slice(at, 1000) for at in range(0, count, 1000)]))
+    return data[np.random.default_rng(0).integers(count, size=ROWS)]
+
+
 def one_null(name: str) -> Row:
     names = {"pad": tde.pad, "one": long_rows(50_000), "none": long_rows(50_000, has_null=False)}
     one, none = median_seconds(["pad(one, nulls=0)", "pad(none, nulls=0)"], names, EFFORT)
@@ -112,6 +125,9 @@ def benchmarks() -> Iterator[Probe]:
     )
     categorical = f"{ROWS} rows of a pandas Categorical with {{:,}} categories"
     yield growth(categorical, tde.as_tensors, categorical_rows, 1_000_000, CONSTANT)
+    of_dataset = f"{ROWS} rows of a Dataset of {{:,}} "
+    yield growth(of_dataset + "sparse rows", tde.as_tensors, sparse_rows, 1_000_000, CONSTANT)
+    yield growth(of_dataset + "Arrow maps", list, map_rows, 1_000_000, CONSTANT)
     convert = partial(tde.as_tensors, nulls=0)
     for name, make in SLICED.items():
         yield growth(f"{{:,}} chunks sliced from one {name}", convert, partial(in_chunks, make), 3000, LINEAR)

@@ -78,7 +78,7 @@ Conversion::Conversion(const Element& from, ScalarType to, bool through_double)
     add(sign_step(from));
   }
   if (from.type == to) {
-    if (from.encoding == Encoding::LooseBool) {
+    if (to == c10::kBool) {  // Any library's bools may hold other bytes than 0 and 1.
       add(kernels().find_cast(to, to));
     }
     return;

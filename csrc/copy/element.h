@@ -22,7 +22,7 @@ enum class Encoding : uint8_t {
   Native,
   Swapped,      ///< The other byte order.
   Bits,         ///< One bit a bool. Strides count bits, and Element::detail is the first bit.
-  LooseBool,    ///< Any byte but zero is true; torch requires exactly 1.
+  LooseBool,    ///< Known to have other bytes than 1 for true, so never shared.
   PaddedPairs,  ///< Each half of a float4 pair has its own byte, Element::detail bytes apart.
 };
 

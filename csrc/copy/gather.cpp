@@ -69,7 +69,7 @@ void join_rows(std::byte* out, const Picks picks, int64_t first, int64_t last, i
 /// For rows that are each one short run of `bytes`.
 void gather_short(IntArrayRef shape, const Target& to, const Input& from, const Picks& picks,
                   int64_t bytes, int64_t first, int64_t last) {
-  if (!to.affine && from.element == Element{to.type} &&
+  if (!to.affine && from.element == Element{to.type} && to.type != c10::kBool &&
       is_row_major(shape, to.strides, size_of(to.type))) {
     return join_rows(to.data + first * bytes, picks, first, last, bytes);
   }

@@ -51,7 +51,8 @@ constexpr const char* kStackManual =
 `arrays` is a sequence of samples, or an array whose first axis is the batch. Each value
 becomes (x * scale - mean) / std, rounded once to `dtype`. `mean` and `std` broadcast against
 a sample as it is given, and `permute` then reorders its axes: (2, 0, 1) turns HWC into CHW.
-`nulls` is the number for a missing value, or for each value of a missing sample.
+`nulls` is the number for a missing value, or for each value of a missing sample. For a table it
+may also be a mapping from columns to such numbers.
 `out` is any destination that copy_into takes. It is returned, or on an error left untouched.)";
 
 constexpr const char* kPadManual =

@@ -62,12 +62,22 @@ py::object dataset_samples(py::handle source, py::handle rows, py::handle keeps_
   return samples_of(Dataset(source, rows), keeps_digits.cast<bool>());
 }
 
+/// The rows of a parsed or packed column as Python's own lists, numbers and strings.
+py::object python_rows(py::handle source, py::handle rows) {
+  const PickedRows picked = Dataset(source, rows).read();
+  TORCH_CHECK_TYPE(picked.column, "expected a column that has been parsed or packed");
+  return list_of_column(picked.column->column, Py_None, locate_in_rows);
+}
+
 /// A tuple of (name, column) pairs, a list of Python objects, an ndarray, or a Dataset of a column
 /// that has been parsed. None if it is no table or column.
 py::object take_table_apart(py::handle object) {
   Columnar read = read_columnar(object, classify(object));
   if (read.members) {
     return py::tuple(read.members);
+  }
+  if (read.array && !read.time_unit.empty()) {
+    read = {.column = column_of_array(read)};  // An array would not keep the unit.
   }
   if (!read.column || read.column->is_scalar) {
     return read.array ? read.array : read.rows ? read.rows : py::none();
@@ -105,6 +115,10 @@ py::object are_lists_records(py::handle samples) {
   return py::bool_(are_records(py::list(hold(samples)), nullptr));
 }
 
+py::object has_lists_too_deep(py::handle values) {
+  return py::bool_(runs_deeper(values, kMaxDims));
+}
+
 py::object prepare_vocabulary(py::handle values, py::handle unknown) {
   const py::object capsule = Vocabulary::prepare(
       values, unknown.is_none() ? std::nullopt : std::optional(unknown.cast<int64_t>()),
@@ -122,6 +136,8 @@ void bind_datasets(py::module_& module) {
   define(module, "_index", index_dataset);
   define(module, "_field", dataset_field);
   define(module, "_samples", dataset_samples);
+  define(module, "_python_rows", python_rows);
+  define(module, "_has_lists_too_deep", has_lists_too_deep);
   define(module, "_take_apart", take_table_apart);
   define(module, "_tensor_to_read", tensor_to_read);
   define(module, "_fields_of", fields_of);

@@ -52,7 +52,14 @@ inline constinit Imported rows_of_tensors("torch_dlpack_ext._adapters.extensions
                                           "rows_of_tensors");
 inline constinit Imported clash_of_labels("torch_dlpack_ext._adapters.samples", "clash_of_labels");
 
-inline constinit Imported stream_io_error("torch_dlpack_ext._adapters.streams", "StreamIOError");
+// The values of categories.
+inline constinit Imported held_value("torch_dlpack_ext._adapters.values", "held_value");
+inline constinit Imported scaled_decimal("torch_dlpack_ext._adapters.values", "scaled_decimal");
+inline constinit Imported time_count_class("torch_dlpack_ext._adapters.values", "TimeCount");
+inline constinit Imported key_of_time("torch_dlpack_ext._adapters.values", "key_of_time");
+inline constinit Imported positions_of_times("torch_dlpack_ext._adapters.values",
+                                             "positions_of_times");
+
 inline constinit Imported standard_typestr("torch_dlpack_ext._adapters.typestr",
                                            "standard_typestr");
 inline constinit Imported to_ndarray("torch_dlpack_ext._adapters.ndarray_export", "to_ndarray");
@@ -63,6 +70,14 @@ inline constinit Imported array_form("torch_dlpack_ext._dataset.forms", "Array")
 inline constinit Imported parsed_form("torch_dlpack_ext._dataset.forms", "Parsed");
 inline constinit Imported packed_form("torch_dlpack_ext._dataset.forms", "Level");
 inline constinit Imported fields_form("torch_dlpack_ext._dataset.forms", "Fields");
+inline constinit Imported wrapped_form("torch_dlpack_ext._dataset.forms", "Wrapped");
+inline constinit Imported call_with_samples("torch_dlpack_ext._dataset.samples",
+                                            "call_with_samples");
+inline constinit Imported dataset_of_table("torch_dlpack_ext._dataset.opening", "dataset_of_table");
+inline constinit Imported dataset_of_hub_column("torch_dlpack_ext._dataset.hub",
+                                                "dataset_of_column");
+inline constinit Imported in_order_of_first("torch_dlpack_ext._dataset.taking",
+                                            "in_order_of_first");
 inline constinit Imported take_rows("torch_dlpack_ext._dataset.taking", "take_rows");
 inline constinit Imported indices_as_tensor("torch_dlpack_ext._dataset.taking",
                                             "indices_as_tensor");

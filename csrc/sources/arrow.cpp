@@ -50,7 +50,7 @@ bool reports_interrupt(std::string_view detail) {
   fail(reports_interrupt(detail) ? PyExc_KeyboardInterrupt
        : status == ENOMEM        ? PyExc_MemoryError
        : is_of_data              ? PyExc_ValueError
-                                 : upcall::stream_io_error.get().ptr(),
+                                 : PyExc_OSError,
        "the Arrow stream failed: ", detail);
 }
 

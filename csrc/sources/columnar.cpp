@@ -76,7 +76,8 @@ Columnar columnar_of(py::handle parts) {
   }
   if (form.is(upcall::times_class.get())) {
     Columnar read = columnar_of(py::object(parts.attr("column")));
-    read.time_unit = parts.attr("unit").cast<std::string>();
+    (read.column ? read.column->column.leaf().time_unit : read.time_unit) =
+        parts.attr("unit").cast<std::string>();
     return read;
   }
   if (form.is(upcall::stored_class.get())) {
@@ -94,13 +95,9 @@ Columnar columnar_of(py::handle parts) {
 
 /// No value unless it is one column, and holds numbers.
 std::optional<StoredColumn> numbers_of(Columnar read) {
-  std::optional<StoredColumn> stored =
-      read.array ? column_of_ndarray(read.array) : std::move(read.column);
+  std::optional<StoredColumn> stored = read.array ? column_of_array(read) : std::move(read.column);
   if (!stored || !stored->column.leaf().has_numbers()) {
     return std::nullopt;
-  }
-  if (!read.time_unit.empty()) {
-    stored->column.leaf().time_unit = read.time_unit;
   }
   return stored;
 }
@@ -111,7 +108,8 @@ Reading matrix_of_members(const py::list& members, Attempt& attempt) {
   auto owners = std::make_unique<std::vector<Owner>>();
   for (const py::handle member : members) {
     const py::object column = member[py::int_(1)];
-    std::optional<StoredColumn> stored = numbers_of(read_columnar(column, classify(column)));
+    std::optional<StoredColumn> stored =
+        numbers_of(read_columnar(column, classify(column), attempt.request));
     if (!stored || stored->column.has_lists()) {
       return {attempt.unsupported(
           c10::str("column ", std::string(py::repr(member[py::int_(0)])),
@@ -166,14 +164,31 @@ bool is_untyped(const StoredColumn& stored) {
                              [&](int64_t row) { return rows.is_null(row); });
 }
 
-Columnar read_columnar(py::handle object, const Traits& traits) {
-  Imported* take_apart = traits.library->take_apart;
-  return take_apart == nullptr ? read_unknown_producer(object, traits)
-                               : columnar_of((*take_apart)(object));
+Columnar read_columnar(py::handle object, const Traits& traits, const ValueRequest& request) {
+  const Library& library = *traits.library;
+  Columnar read = library.take_apart == nullptr ? read_unknown_producer(object, traits)
+                                                : columnar_of((*library.take_apart)(object));
+  read.nan_is_missing = library.nan_is_missing;
+  if (Block numbers; read.array && read.nan_is_missing && request.fills_nulls &&
+                     block_of_ndarray(read.array, numbers) && has_nan(numbers)) {
+    read = {.column = column_of_array(read)};
+  }
+  if (read.column) {
+    Column& leaf = read.column->column.leaf();
+    leaf.nan_is_missing = library.nan_is_missing && leaf.format.empty();
+    meet_request(*read.column, request, locate_in_data);
+  }
+  return read;
+}
+
+StoredColumn column_of_array(const Columnar& read) {
+  StoredColumn stored = column_of_stored(upcall::flattened(read.array));
+  stored.column.leaf().time_unit = read.time_unit;
+  return stored;
 }
 
 Reading read_as_columns(py::handle object, const Traits& traits, Attempt& attempt) {
-  return reading_of(read_columnar(object, traits), object, attempt);
+  return reading_of(read_columnar(object, traits, attempt.request), object, attempt);
 }
 
 Reading read_as_scalar(py::handle object) {

@@ -11,12 +11,16 @@ struct Columnar {
   py::object members{};  ///< A list of (name, column) pairs, for a table or a struct column.
   py::object array{};    ///< An ndarray of numbers that has no nulls.
   std::optional<StoredColumn> column{};
-  py::object rows{};        ///< A list of Python objects that are neither strings nor numbers.
-  std::string time_unit{};  ///< Set beside `array` or `column` if NumPy stores them as times.
+  py::object rows{};            ///< A list of Python objects that are neither strings nor numbers.
+  std::string time_unit{};      ///< Set beside `array` if NumPy stores it as times.
+  bool nan_is_missing = false;  ///< Set beside `array`, as in Column.
 };
 
 /// Takes a table or a column of Arrow, polars or pandas, or an ndarray.
-Columnar read_columnar(py::handle object, const Traits& traits);
+Columnar read_columnar(py::handle object, const Traits& traits, const ValueRequest& request = {});
+
+/// The `array` of a Columnar as a column, with what that says of it.
+StoredColumn column_of_array(const Columnar& read);
 
 /// Whether a column has nulls alone, and no type that says what they stand for.
 bool is_untyped(const StoredColumn& stored);

@@ -12,8 +12,17 @@ namespace {
 
 // The positions in the named tuples of _dataset/forms.py.
 enum RowsPart : uint8_t { kSource, kRows };
-enum ArrayPart : uint8_t { kArrayItself, kMapping, kFileSize };
-enum FieldsPart : uint8_t { kModel, kFieldKeys, kFieldDatasets, kStructs, kGaps };
+enum ArrayPart : uint8_t { kArrayItself, kMapping, kFileSize, kNanIsMissing };
+enum FieldsPart : uint8_t {
+  kModel,
+  kFieldKeys,
+  kFieldDatasets,
+  kStructs,
+  kGaps,
+  kIsWrapped,
+  kShells
+};
+enum WrappedPart : uint8_t { kSamples, kColumn, kHolder, kSampleType };
 constexpr int kParsedCapsule = 0;
 
 struct ParsedColumn {
@@ -38,7 +47,7 @@ bool has_form(py::handle source, Imported& form) {
   return py::type::handle_of(source).is(form.get());
 }
 
-py::handle part_of(py::handle source, int position) {
+py::handle part_of(py::handle source, int64_t position) {
   return PyTuple_GET_ITEM(source.ptr(), position);
 }
 
@@ -74,6 +83,19 @@ void require_inside(const Block& array, py::handle lock) {
   }
 }
 
+/// Whether a request depends on how each sample held its numbers, in a way that the column of a
+/// Wrapped form does not show. A tuple is one category. And each sample is normalised in the width
+/// that its own type needs, which for Python's bools is a double's.
+bool needs_samples(py::handle wrapped, const PickedRows& picked, const ValueRequest& request) {
+  const py::handle holder = part_of(wrapped, kHolder);
+  if (picked.taken || holder.is_none()) {
+    return !picked.taken && (request.normalises || request.finds_categories);
+  }
+  const Element& stored =
+      picked.array ? picked.array->view.element : picked.column->column.leaf().element;
+  return request.normalises && stored.type == ScalarType::Bool && holder.equal(py::str("python"));
+}
+
 }  // namespace
 
 py::object wrap_selection(Selection selection) {
@@ -95,8 +117,15 @@ Dataset Dataset::of_column(OwnedColumn column, py::handle origin) {
 Dataset::Dataset(py::handle source, py::handle rows)
     : source_(hold(source)), capsule_(hold(rows)), selection_(&unwrap_selection(rows)) {}
 
-std::optional<Dataset> Dataset::of_checked(py::handle object) {
-  const py::object source = object.attr(source_attribute());
+std::optional<Dataset> Dataset::of_checked(py::handle object, const Library& library) {
+  if (library.to_dataset != nullptr) {
+    const py::object opened = (*library.to_dataset)(object);
+    return of(opened, classify(opened));
+  }
+  py::object source = object.attr(source_attribute());
+  if (source.is_none()) {
+    source = object.attr("_source_if_unchanged")();
+  }
   return source.is_none()
              ? std::nullopt
              : std::optional(Dataset(source, py::object(object.attr(rows_attribute()))));
@@ -114,12 +143,30 @@ py::object Dataset::wrap() const {
   return object;
 }
 
+bool Dataset::is_wrapped() const {
+  return has_fields() ? part_of(source_, kIsWrapped).is(py::bool_(true))
+                      : has_form(source_, upcall::wrapped_form);
+}
+
+bool Dataset::has_wrapped_column() const {
+  return has_form(source_, upcall::wrapped_form) && !part_of(source_, kColumn).is_none();
+}
+
+py::list Dataset::wrapped_samples() const {
+  return py::list(read_form(part_of(source_, kSamples)).taken);
+}
+
 bool Dataset::has_fields() const {
   return has_form(source_, upcall::fields_form);
 }
 
 py::handle Dataset::model() const {
   return part_of(source_, kModel);
+}
+
+py::handle Dataset::model_of_row(int64_t row) const {
+  const py::handle shells = part_of(source_, kShells);
+  return shells.is_none() ? model() : part_of(shells, (*selection_)[row]);
 }
 
 py::handle Dataset::gaps() const {
@@ -151,13 +198,13 @@ py::object Dataset::indices_of(const Selection& rows) {
   return wrap_tensor(Placement().deliver(std::move(tensor)));
 }
 
-PickedRows Dataset::read_array() const {
-  const py::handle array = part_of(source_, kArrayItself);
-  const py::handle mapping = part_of(source_, kMapping);
+PickedRows Dataset::read_array(py::handle form) const {
+  const py::handle array = part_of(form, kArrayItself);
+  const py::handle mapping = part_of(form, kMapping);
   const Traits traits = classify(array);
   const py::object lock = mapping.is_none()
                               ? py::object()
-                              : lock_mapping(mapping, part_of(source_, kFileSize).cast<int64_t>());
+                              : lock_mapping(mapping, part_of(form, kFileSize).cast<int64_t>());
   ArrayView view;
   bool is_readable = false;
   if (traits.kind == Kind::NdArray) {
@@ -188,20 +235,44 @@ OwnedColumn Dataset::pick_from(const Column& column, const ChunkStarts& starts) 
   return {std::move(picks), Owner(std::make_unique<Held>(*this, std::move(places)))};
 }
 
-PickedRows Dataset::read() const {
-  if (has_form(source_, upcall::array_form)) {
-    return read_array();
+PickedRows Dataset::read_form(py::handle form) const {
+  if (has_form(form, upcall::array_form)) {
+    return read_array(form);
   }
-  if (has_form(source_, upcall::parsed_form)) {
-    const auto& parsed =
-        inside_capsule<ParsedColumn>(part_of(source_, kParsedCapsule), kParsedName);
+  if (has_form(form, upcall::parsed_form)) {
+    const auto& parsed = inside_capsule<ParsedColumn>(part_of(form, kParsedCapsule), kParsedName);
     return {.column = pick_from(parsed.source.column, parsed.starts)};
   }
-  if (has_form(source_, upcall::packed_form)) {
-    return {.column = pick_from(column_of_packed(source_), nullptr)};
+  if (has_form(form, upcall::packed_form)) {
+    return {.column = pick_from(column_of_packed(form), nullptr)};
   }
-  const py::handle foreign = has_fields() ? part_of(source_, kStructs) : py::handle(source_);
+  const py::handle foreign = has_fields() ? part_of(form, kStructs) : form;
   return {.taken = foreign.is_none() ? py::object() : foreign.attr("take")(indices_of(rows()))};
+}
+
+PickedRows Dataset::read(const ValueRequest& request, Locator locate) const {
+  const bool is_wrapper = has_form(source_, upcall::wrapped_form);
+  const py::handle form = is_wrapper ? part_of(source_, has_wrapped_column() ? kColumn : kSamples)
+                                     : py::handle(source_);
+  PickedRows picked = read_form(form);
+  if (is_wrapper && needs_samples(source_, picked, request)) {
+    return read_form(part_of(source_, kSamples));
+  }
+  if (picked.array && request.fills_nulls && part_of(form, kNanIsMissing).is(py::bool_(true))) {
+    picked = {.column = as_column(std::move(*picked.array))};
+    picked.column->column.leaf().nan_is_missing = true;
+  }
+  if (!picked.column) {
+    return picked;
+  }
+  if (const py::handle type = is_wrapper ? part_of(source_, kSampleType) : Py_None;
+      !type.is_none()) {
+    Column& leaf = picked.column->column.leaf();
+    leaf.is_weakly_typed = type.ptr() == reinterpret_cast<PyObject*>(&PyFloat_Type);
+    leaf.sample_type = leaf.is_weakly_typed ? ScalarType::Double : unpack_dtype(type).value();
+  }
+  meet_request(*picked.column, request, locate);
+  return picked;
 }
 
 OwnedColumn as_column(PickedArray array) {

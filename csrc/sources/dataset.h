@@ -28,9 +28,13 @@ struct PickedRows {
 
 class Dataset {
  public:
-  /// Takes a Dataset, or the list that its __getitems__ gave, if nothing has read that.
+  /// Takes a Dataset, the list that its __getitems__ gave if nothing has changed that, or an object
+  /// whose library can make a Dataset of it.
   static std::optional<Dataset> of(py::handle object, const Traits& traits) {
-    return traits.library->is_dataset && traits.agrees ? of_checked(object) : std::nullopt;
+    const Library& library = *traits.library;
+    return (library.is_dataset || library.to_dataset != nullptr) && traits.agrees
+               ? of_checked(object, library)
+               : std::nullopt;
   }
   /// All the rows of a column. `origin` is what it was read from, for a pickle.
   static Dataset of_column(OwnedColumn column, py::handle origin);
@@ -42,13 +46,23 @@ class Dataset {
   /// A new Python object.
   [[nodiscard]] py::object wrap() const;
 
+  /// Whether its source was a dataset already, so that a batch call must give what it would give
+  /// for the samples of that.
+  [[nodiscard]] bool is_wrapped() const;
+  /// Whether it is wrapped, has no fields, and has a column that stands for its samples.
+  [[nodiscard]] bool has_wrapped_column() const;
+  /// A new list of the samples of one that is wrapped and has no fields.
+  [[nodiscard]] py::list wrapped_samples() const;
+
   [[nodiscard]] bool has_fields() const;
-  // The next six are for one that has fields.
+  // The next seven are for one that has fields.
   /// A container of the class that its samples have, with its keys.
   [[nodiscard]] py::handle model() const;
+  /// The same, with whatever else that row's sample has besides its fields.
+  [[nodiscard]] py::handle model_of_row(int64_t row) const;
   /// Whether its fields have names, as a table's columns do, and not only positions.
   [[nodiscard]] bool has_names() const;
-  /// What its samples lacked before they were packed, or None.
+  /// The keys that each sample had before it was packed, or None if all had the same.
   [[nodiscard]] py::handle gaps() const;
   [[nodiscard]] int64_t field_count() const;
   [[nodiscard]] py::handle key(int64_t i) const;
@@ -59,11 +73,13 @@ class Dataset {
 
   /// Raises if the source has shrunk or been closed. Of fields it gives nothing, unless they are
   /// those of a column of structs, which its library then takes.
-  [[nodiscard]] PickedRows read() const;
+  [[nodiscard]] PickedRows read(const ValueRequest& request = {},
+                                Locator locate = locate_in_data) const;
 
  private:
-  static std::optional<Dataset> of_checked(py::handle object);
-  [[nodiscard]] PickedRows read_array() const;
+  static std::optional<Dataset> of_checked(py::handle object, const Library& library);
+  [[nodiscard]] PickedRows read_form(py::handle form) const;
+  [[nodiscard]] PickedRows read_array(py::handle form) const;
   [[nodiscard]] OwnedColumn pick_from(const Column& column, const ChunkStarts& starts) const;
 
   py::object source_;

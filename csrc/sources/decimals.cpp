@@ -92,6 +92,9 @@ c10::DataPtr convert_decimals(Column& column) {
                            : column.stride == 8  ? write_doubles<8>
                            : column.stride == 16 ? write_doubles<16>
                                                  : write_doubles<32>;
+  for (const Chunk& chunk : column.chunks) {
+    column.heaps.push_back({chunk.data});
+  }
   const auto write = [&] {
     auto* out = static_cast<double*>(memory.get());
     for (Chunk& chunk : column.chunks) {
@@ -102,7 +105,8 @@ c10::DataPtr convert_decimals(Column& column) {
   bytes < copy::kLargeTraffic ? write() : without_gil(write);
   column.form = Column::Form::Numbers;
   column.element = {c10::kDouble};
-  column.stride = sizeof(double);
+  column.decimals = Column::Exact::Stored;
+  column.decimal_bytes = std::exchange(column.stride, sizeof(double));
   return memory;
 }
 

@@ -8,7 +8,7 @@
 namespace tde {
 
 /// Turns a column of Decimals into one of Numbers with the same chunks and nulls. Its values lie in
-/// the memory returned.
+/// the memory returned, and its heaps still lead to the decimals.
 c10::DataPtr convert_decimals(Column& column);
 
 }  // namespace tde

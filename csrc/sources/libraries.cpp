@@ -50,6 +50,9 @@ constexpr std::array kLibraries{
     Library{.package = "datasets.arrow_dataset",
             .class_suffix = "Dataset",
             .take_apart = &upcall::take_datasets_apart},
+    Library{.package = "datasets.arrow_dataset",
+            .class_suffix = "Column",
+            .to_dataset = &upcall::dataset_of_hub_column},
     Library{.package = "datasets.table",
             .class_suffix = "Table",
             .take_apart = &upcall::take_datasets_apart},
@@ -57,6 +60,11 @@ constexpr std::array kLibraries{
     Library{.package = "jax", .immutable = true, .misreads_no_stream = true},
     Library{
         .package = "jaxlib", .binary = "/jaxlib/", .immutable = true, .misreads_no_stream = true},
+    Library{.package = "numpy.ma",
+            .class_suffix = "MaskedConstant",
+            .take_apart = &upcall::take_numpy_apart,
+            .has_mask = true,
+            .is_null = true},
     Library{.package = "numpy.ma", .take_apart = &upcall::take_numpy_apart, .has_mask = true},
     Library{.package = "numpy", .take_apart = &upcall::take_numpy_apart},
     Library{.package = "pandas", .class_suffix = "NAType", .is_null = true},
@@ -66,7 +74,8 @@ constexpr std::array kLibraries{
             .immutable = true,
             .read = read_pandas,
             .take_apart = &upcall::take_pandas_apart,
-            .by_position = "iloc"},
+            .by_position = "iloc",
+            .nan_is_missing = true},
     // Its Arrow export has no shape and no mode, so only its own reader can use it.
     Library{
         .package = "PIL.Image", .class_suffix = "Image", .skipped = kArrow, .read = read_pillow},

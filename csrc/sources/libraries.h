@@ -48,6 +48,8 @@ struct Library {
   const char* by_position = nullptr;
   /// Its arrays are ndarrays with a mask, for which numpy.ma's functions work.
   bool has_mask = false;
+  /// Outside Arrow's storage, it marks a missing number with NaN.
+  bool nan_is_missing = false;
   /// Its arrays are SciPy's sparse matrices.
   bool is_sparse = false;
   /// Its objects are markers for a missing value.
@@ -56,6 +58,8 @@ struct Library {
   bool is_container = false;
   /// Its objects are our own Dataset, or batches of one.
   bool is_dataset = false;
+  /// The function that makes a Dataset of one of its objects for a batch call, or gives None.
+  Imported* to_dataset = nullptr;
 
   [[nodiscard]] bool skips(Offer offer) const { return (skipped & offer_bit(offer)) != 0; }
 };

@@ -163,9 +163,8 @@ Reading to_matrix_with_nulls(OwnedColumn source, Protocol protocol, py::handle i
     has_nulls |= found.nulls > 0;
     is_aligned &=
         std::ranges::equal(column.chunks, whole.chunks, {}, &Chunk::length, &Chunk::length);
-    if (column.leaf().holds_times()) {
-      reading.time_unit += (reading.time_unit.empty() ? "" : ", ") + column.leaf().time_unit;
-    }
+    require_one_unit(reading.time_unit, column.leaf().time_unit,
+                     [](IntArrayRef) { return std::string("the columns of a matrix"); });
   }
   if (!has_nulls && is_aligned) {
     reading.view = view_decoded(std::move(source), protocol, nullptr);

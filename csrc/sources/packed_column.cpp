@@ -33,6 +33,9 @@ Column column_of_packed(py::handle packed) {
     column.form = part(kData).is_none() ? Column::Form::FixedList : Column::Form::List;
     column.width = part(kWidth).cast<int64_t>();
     column.children.push_back(column_of_packed(part(kItems)));
+  } else if (kind == "picks") {
+    column.form = Column::Form::Dictionary;
+    column.children.push_back(column_of_packed(part(kItems)));
   } else if (kind == "text") {
     column.form = Column::Form::Strings;
     column.is_utf8 = true;

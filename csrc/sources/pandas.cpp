@@ -46,10 +46,12 @@ Reading read_pandas(py::handle object, const Traits& traits, Attempt& attempt) {
     return try_protocols(object, traits, attempt);
   }
   Reading reading = read_plain_series(object);
+  const bool fills_nulls = attempt.request.fills_nulls;
   if (reading.view) {
-    return reading;
+    return fills_nulls && has_nan(*reading.view) ? read_as_columns(object, traits, attempt)
+                                                 : std::move(reading);
   }
-  const py::object answer = upcall::pandas_as_array(object, attempt.is_for_batch);
+  const py::object answer = upcall::pandas_as_array(object, attempt.is_for_batch, fills_nulls);
   const py::handle form = py::type::handle_of(answer);
   if (form.is(upcall::unfit_class.get())) {
     return attempt.is_for_batch ? read_as_columns(object, traits, attempt)

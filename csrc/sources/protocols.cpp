@@ -73,6 +73,9 @@ Reading read_arrow_matrix(py::handle object, const Traits& traits, Offer offer, 
     return {.items = rows_of_tensors(std::move(*read)), .yields = Yields::NoRows};
   }
   OwnedColumn column = std::move(*read).owned();
+  if (!is_extension) {
+    meet_request(column, attempt.request, locate_in_data);
+  }
   Reading reading;
   if (is_extension) {
     reading = read_extension(object, std::move(column), attempt);

@@ -25,6 +25,15 @@ void Refusal::raise() {
   raise_message(PyExc_TypeError, unsupported_, first_ ? &*first_ : nullptr);
 }
 
+void require_one_unit(std::string& seen, const std::string& unit, Locator locate) {
+  if (seen.empty()) {
+    seen = unit;
+  } else if (!unit.empty() && unit != seen) {
+    fail(PyExc_ValueError, "expected the times in ", locate({}), " to have one unit, but found '",
+         seen, "' and '", unit, "'; convert them to one first");
+  }
+}
+
 void raise_nulls(int64_t count, const std::string& column) {
   fail(PyExc_ValueError, "expected no missing values, but found ", count,
        count == 1 ? " null" : " nulls", column.empty() ? "" : " in column " + column,

@@ -1,7 +1,7 @@
 // What a protocol reader gives back, and how it says that its protocol did not serve.
 #pragma once
 
-#include "core/model/array_view.h"
+#include "core/columns/value_request.h"
 
 namespace tde {
 
@@ -10,12 +10,6 @@ enum class Yields : uint8_t {
   Unknown,
   OwnScalars,  ///< They are its values, as NumPy scalars of its own dtype.
   NoRows,      ///< They are no guide to its values: a DataFrame yields its column labels.
-};
-
-/// What a reader of columnar data gives back.
-struct OwnedColumn {
-  Column column;
-  Owner owner;
 };
 
 /// An array, or else Python objects to walk instead, or else a column, or else none of those.
@@ -28,7 +22,7 @@ struct Reading {
   /// If the view has nulls, a bool for each of its values, which is true for a null. The
   /// view has 0 in their places.
   std::unique_ptr<ArrayView> nulls{};
-  std::string time_unit{};  ///< As in Column. A table has that of each column, with commas between.
+  std::string time_unit{};  ///< As in Column.
 
   /// For a view of one block, whose first axis has one row.
   void drop_first_axis() {
@@ -75,7 +69,12 @@ struct Attempt : Refusal {
   /// Whether a column of lists is to come back as Reading::column, unmeasured. It needs
   /// `is_for_batch`.
   bool keeps_lists = false;
+  ValueRequest request;  ///< Of a batch call.
 };
+
+/// Raises ValueError if times in `unit` are to join others whose unit is `seen`, and else notes it
+/// there. Either is empty if there are no such times.
+void require_one_unit(std::string& seen, const std::string& unit, Locator locate);
 
 /// Raises the ValueError for missing values. `column` is empty unless the source is a table.
 [[noreturn]] void raise_nulls(int64_t count, const std::string& column);

@@ -3,7 +3,7 @@
 #include <c10/util/accumulate.h>
 
 #include "runtime/upcalls.h"
-#include "sources/classify.h"
+#include "sources/libraries.h"
 #include "sources/numpy.h"
 
 namespace tde {
@@ -77,6 +77,15 @@ StoredColumn column_of_stored(py::handle stored) {
     values = py::tuple(values);
   }
   Column column = has_objects ? column_over(values) : column_over_ndarray(values);
+  column.is_inferred = stored.attr("is_inferred").cast<bool>();
+  py::object decimals = stored.attr("decimals");
+  if (!decimals.is_none()) {
+    decimals = py::tuple(decimals);
+    TORCH_CHECK(std::cmp_equal(py::len(decimals), column.rows()), "a stored column lacks decimals");
+    column.decimals = Column::Exact::Objects;
+    column.decimal_bytes = sizeof(PyObject*);
+    column.heaps.push_back({column_over(decimals).chunks.front().data});
+  }
   Column picks = codes.is_none() ? Column{} : column_over_ndarray(codes);
   Chunk& rows = (codes.is_none() ? column : picks).chunks.front();
   TORCH_CHECK(rows.length == c10::multiply_integers(shape), "a stored column has the wrong size");
@@ -89,7 +98,7 @@ StoredColumn column_of_stored(py::handle stored) {
     column = wrap_in_dictionary(std::move(column), std::move(picks));
   }
   return {{wrap_in_lists(std::move(column), shape),
-           Owner(py::object(py::make_tuple(values, validity, codes)))},
+           Owner(py::object(py::make_tuple(values, validity, codes, decimals)))},
           shape.empty()};
 }
 
@@ -129,18 +138,14 @@ OwnedColumn table_of_blocks(py::handle blocks) {
   return {std::move(table), Owner(py::object(arrays))};
 }
 
-StoredColumn column_of_ndarray(py::handle array) {
-  return column_of_stored(upcall::flattened(array));
-}
-
 StoredColumn column_of_objects(py::handle values) {
   const bool is_scalar = !PyList_Check(values.ptr()) && !PyTuple_Check(values.ptr());
   py::tuple objects = is_scalar ? py::tuple(py::make_tuple(values)) : py::tuple(hold(values));
-  const auto first =
-      std::find_if(objects.begin(), objects.end(), [](py::handle item) { return !item.is_none(); });
+  const auto first = std::find_if_not(objects.begin(), objects.end(), is_null_among_text);
   if (!is_scalar && first != objects.end()) {
-    const py::handle item = *first;
-    if (PyList_Check(item.ptr()) || classify(item).kind == Kind::NdArray) {
+    const Traits traits = classify(*first);
+    if (PyList_Check((*first).ptr()) || traits.kind == Kind::NdArray ||
+        traits.kind == Kind::Tensor || (traits.kind == Kind::Other && traits.offers != 0)) {
       return column_of_stored(upcall::of_nested_values(py::list(objects)));
     }
   }

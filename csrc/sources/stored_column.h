@@ -20,9 +20,6 @@ StoredColumn column_of_stored(py::handle stored);
 /// so a wide frame costs little more than a narrow one.
 OwnedColumn table_of_blocks(py::handle blocks);
 
-/// For an ndarray of numbers.
-StoredColumn column_of_ndarray(py::handle array);
-
 /// For a list or tuple of any objects, in which lists of one length are a further axis, or else for
 /// one object.
 StoredColumn column_of_objects(py::handle values);

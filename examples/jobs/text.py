@@ -4,7 +4,6 @@
 epoch, and works out the attention mask from the lengths.
 """
 
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +20,6 @@ from torch_dlpack_ext import huggingface
 
 BATCH = 64
 VOCABULARY = 30_000
-
-pad = partial(tde.pad, dtype=torch.int64)
 
 
 def make_dataset(folder: Path, samples: int) -> Any:
@@ -77,5 +74,5 @@ def ours(dataset: Any) -> DataLoader[Any]:
 
 
 def general_collator(dataset: Any) -> DataLoader[Any]:
-    collator = tde.Collator({"input_ids": pad, "attention_mask": pad})
+    collator = tde.Collator({"input_ids": tde.pad, "attention_mask": tde.pad})
     return DataLoader(tde.Dataset(dataset), BATCH, shuffle=True, collate_fn=collator)

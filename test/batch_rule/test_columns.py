@@ -133,7 +133,7 @@ def test_nulls_and_categories_reach_a_batch_call(hold):
 
 def test_a_function_keeps_its_own_nulls_and_any_other_function_gets_none():
     data = {"ids": [[None]]}
-    same(tde.as_tensors(data, {"ids": partial(tde.pad, nulls=5)}, nulls=0), {"ids": tensor([[5.0]])})
+    same(tde.as_tensors(data, {"ids": partial(tde.pad, nulls=5)}, nulls=0), {"ids": tensor([[5]])})
     assert tde.as_tensors(data, {"ids": lambda rows: rows}, nulls=0) == data
 
 

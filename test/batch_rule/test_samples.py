@@ -31,7 +31,7 @@ def test_a_null_label_takes_its_role_from_the_other_samples(labels):
 
 
 def test_a_label_that_no_sample_has_is_not_spread_over_the_image():
-    same(tde.Collator(nulls=-1)([[IMAGE, None]] * 2), [torch.zeros(2, 2), tensor([-1.0, -1.0])])
+    same(tde.Collator(nulls=-1)([[IMAGE, None]] * 2), [torch.zeros(2, 2), tensor([-1, -1])])
 
 
 def test_a_missing_frame_is_one_if_earlier_batches_had_frames_there():
@@ -77,13 +77,13 @@ def test_mappings_of_different_classes_give_a_dict():
         (np.ones(2, "i2"), torch.full((2, 2), -100, dtype=torch.int16)),
         ("text", [None, None]),
         ({"a": 1, "b": "text"}, {"a": tensor([-100, -100]), "b": [None, None]}),
-        (Pair(1, 0.5), Pair(tensor([-100, -100]), tensor([-100.0, -100.0]))),
+        (Pair(1, 0.5), Pair(tensor([-100, -100]), tensor([-100.0, -100.0]).double())),
     ],
     ids=repr,
 )
 def test_a_key_with_no_value_keeps_the_type_of_earlier_batches(value, expected):
     collate = tde.Collator(nulls=-100)
-    same(collate([{"y": None}] * 2)["y"], tensor([-100.0, -100.0]))
+    same(collate([{"y": None}] * 2)["y"], tensor([-100, -100]))
     collate([{"y": None}, {"y": value}])
     same(collate([{"y": None}] * 2)["y"], expected)
 
@@ -97,8 +97,8 @@ def test_padded_rows_that_are_all_empty_keep_their_dtype_and_axes():
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))])
 def test_a_copy_of_a_collator_starts_with_no_memory(duplicate):
     collate = tde.Collator(nulls=-1)
-    collate([1])
-    assert (duplicate(collate)([None]).dtype, collate([None]).dtype) == (torch.float32, torch.int64)
+    collate([0.5])
+    assert (duplicate(collate)([None]).dtype, collate([None]).dtype) == (torch.int64, torch.float64)
 
 
 @pytest.mark.parametrize("missing", [np.nan, pd.NA, None])
@@ -197,7 +197,7 @@ def test_rows_of_a_frame_are_python_numbers_or_else_mappings():
     frame = pd.DataFrame({"a": [1.5], "b": [True], "s": ["y"]})
     same(tde.stack([row for _, row in frame[["a", "b"]].iterrows()]), tensor([[1.5, 1]]))
     batch = tde.Collator(categories={"s": ["x", "y"]})([row for _, row in frame.iterrows()])
-    same(batch, {"a": tensor([1.5]), "b": tensor([True]), "s": tensor([1])})
+    same(batch, {"a": tensor([1.5]).double(), "b": tensor([True]), "s": tensor([1])})
 
 
 @pytest.mark.parametrize("hold", [list, pd.DataFrame])

@@ -72,6 +72,23 @@ def test_a_collate_fn_can_take_a_column():
     assert list(DataLoader(data, 2, collate_fn=collate)) == [([[2, 3], [1, 0]], [2, 3], [[2, 3], [1, 0]])]
 
 
+@pytest.mark.parametrize("call", [tde.as_tensors, tde.stack, tde.pad, tde.Collator(), tde.tensor])
+def test_batches_inside_a_list_are_read(call):
+    data = tde.Dataset(np.array(ROWS))
+    found = call([data.__getitems__([0, 1]), data.__getitems__([2, 0])])
+    assert found.tolist() == [ROWS[:2], [ROWS[2], ROWS[0]]]
+
+
+@pytest.mark.parametrize("call", [tde.as_tensors, tde.Collator(), lambda batch: tde.stack(batch["f"])])
+def test_looking_at_the_batch_of_a_table_changes_nothing(call):
+    data = tde.Dataset(
+        {"f": [0.1, float("nan")], "rows": [[0.1], [0.2]], "t": pa.array([None, None], "string")}
+    )
+    batch = data.__getitems__([1, 0])
+    repr(batch), batch[0]
+    assert repr(described(call(batch))) == repr(described(call(data.__getitems__([1, 0]))))
+
+
 def test_a_fields_function_gets_a_dataset():
     loader = DataLoader(
         tde.Dataset({"t": ["a", "b"]}), 2, collate_fn=tde.Collator({"t": lambda c: (type(c), *c)})

@@ -12,7 +12,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import dask.array as da
-import isolated
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -154,11 +153,15 @@ def test_packed_samples_are_let_go():
     assert data[2]["x"].tolist() == [1, 1, 1]
 
 
-def test_python_floats_keep_their_digits_and_get_the_default_dtype():
+def test_python_floats_keep_their_digits():
     view = tde.Dataset([{"v": 0.1}, {"v": 1}])[[0]]
-    assert tde.Collator()(view)["v"].dtype == torch.float32
+    same(tde.Collator()(view), default_collate([{"v": 0.1}]))
     same(default_collate(list(view)), default_collate([{"v": 0.1}]))
-    assert tde.Collator(float_dtype=torch.float64)(view)["v"].item() == 0.1
+    assert (
+        tde.Collator(float_dtype=torch.float32)(view)["v"].dtype
+        == tde.stack(view["v"]).dtype
+        == torch.float32
+    )
     assert tde.stack(view["v"], dtype=torch.float64).item() == 0.1
 
 
@@ -178,7 +181,7 @@ def test_a_batch_of_nulls_keeps_the_length_of_the_other_rows(row):
 
 def test_a_sample_lacks_what_it_lacked_and_a_batch_has_nulls_there():
     data = pickle.loads(pickle.dumps(tde.Dataset([{"x": "a"}, None, {"x": None, "y": 3}])))
-    same(list(data), [{"x": "a"}, None, {"x": None, "y": tensor(3)}])
+    same(list(data), [{"x": "a"}, None, {"x": None, "y": 3}])
     same(tde.Collator(nulls={"y": -1})(data[[0]]), {"x": ["a"], "y": tensor([-1])})
 
 
@@ -199,7 +202,7 @@ def test_a_column_has_one_dtype_in_every_batch():
     data = tde.Dataset([{"v": 1, "ids": []}, {"v": 2.5, "ids": [7]}, {"v": None, "ids": [8]}])
     for row in range(3):
         batch = tde.Collator({"ids": tde.pad}, nulls=0)(data[[row]])
-        assert (batch["v"].dtype, batch["ids"].dtype) == (torch.float32, torch.int64)
+        assert (batch["v"].dtype, batch["ids"].dtype) == (torch.float64, torch.int64)
 
 
 def test_a_sample_has_tensors_for_its_numbers():
@@ -324,6 +327,56 @@ def test_hdf5_and_zarr(tmp_path):
         data[0]
 
 
+def test_a_group_is_a_mapping_of_sources(tmp_path):
+    with library("h5py").File(tmp_path / "a.h5", "w") as file:
+        for group in (file, library("zarr").group()):
+            group["y"], group["in/x"] = np.arange(3), X
+            data = pickle.loads(pickle.dumps(tde.Dataset(group))) if group is not file else tde.Dataset(group)
+            same(tde.Collator()(data[[2, 0]]), {"in": {"x": tensor(X[[2, 0]])}, "y": tensor([2, 0])})
+
+
+@pytest.mark.parametrize("options", [{}, {"chunks": 7}, {"chunks": 300, "compression": "gzip"}], ids=str)
+@pytest.mark.parametrize("width", [1, 9000])
+def test_rows_of_hdf5_in_any_layout(options, width, tmp_path):
+    values = np.arange(700 * width, dtype=">i4").reshape(700, width)
+    options = options and {**options, "chunks": (options["chunks"], width)}
+    with library("h5py").File(tmp_path / "a.h5", "w") as file:
+        data = tde.Dataset(file.create_dataset("x", data=values, **options))
+        for count in (2, 30, 500):
+            rows = np.random.default_rng(count).integers(700, size=count)
+            assert np.array_equal(tde.stack(data[rows]), values[rows])
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize(
+    "make",
+    [
+        torch.Tensor.to_sparse,
+        lambda dense: dense.to_sparse(1),
+        torch.Tensor.to_sparse_csr,
+        torch.Tensor.to_sparse_csc,
+        lambda dense: torch.cat([dense[:4].to_sparse(), dense[4:].to_sparse()]),
+    ],
+)
+def test_rows_of_a_sparse_tensor_in_any_layout(make):
+    dense = torch.arange(45.0).view(9, 5) * (torch.arange(45).view(9, 5) % 7 == 3)
+    data = pickle.loads(pickle.dumps(tde.Dataset(make(dense))))
+    for rows in ([8, 1, 0, 8, 5], [5], []):
+        batch = tde.as_tensors(data[rows])
+        assert batch.is_sparse
+        same(batch.to_dense(), dense[rows])
+
+
+@pytest.mark.parametrize(
+    "hold", [lambda column: column, lambda column: column.to_pandas(types_mapper=pd.ArrowDtype)]
+)
+def test_maps_in_many_chunks(hold):
+    rows = [[("k", at)] * (at % 3) for at in range(9)]
+    whole = pa.array(rows, pa.map_(pa.string(), pa.int8()))
+    data = tde.Dataset(hold(pa.chunked_array([whole[:0], whole[:2], whole[:0], whole[2:]])))
+    assert list(pickle.loads(pickle.dumps(data))[[8, 1, 2, 0]]) == [rows[at] for at in (8, 1, 2, 0)]
+
+
 def test_later_writes_show():
     ring, more = np.zeros(3), torch.zeros(3)
     view = tde.Dataset((ring, more))[[1]]
@@ -382,7 +435,7 @@ def cycle():
         "a number": ({"x": 3}, TypeError, r"source\['x'\].*int"),
         "text": ("abc", TypeError, "str$"),
         "a generator": (iter([1]), TypeError, "iterator"),
-        "a dataset that computes": (Computed(Y), TypeError, r"Computed.*list\(dataset\)"),
+        "a dataset that computes": (Computed(Y), TypeError, "Computed has a __getitem__"),
         "a cycle": (cycle(), ValueError, "cycle"),
         "a cycle in a sample": ([cycle()], ValueError, "cycle"),
         "a name twice": (pa.table([[1], [2]], names=["a", "a"]), ValueError, "distinct"),
@@ -437,39 +490,6 @@ def test_a_cycle_through_a_dataset_is_collected():
     del owner
     gc.collect()
     assert watched() is None
-
-
-def check_hugging_face():
-    import datasets
-
-    whole = datasets.Dataset.from_dict({"ids": [[at] * (at % 3 + 1) for at in range(20)], "y": range(20)})
-    twice = datasets.concatenate_datasets([whole, whole])
-    collate, rows = tde.Collator({"ids": tde.pad}), [4, 0, 2]
-    for source in (
-        whole,
-        twice.shuffle(0),
-        twice.select(range(3, 30)),
-        whole.shuffle(1).filter(lambda row: row["y"] % 2),
-    ):
-        assert len(tde.Dataset(source)) == len(source)
-        same(collate(tde.Dataset(source)[rows]), collate([source[row] for row in rows]))
-        assert tde.stack(tde.Dataset(source["y"])).tolist() == list(source["y"])
-    assert list(tde.Dataset(whole.with_format("torch", columns=["y"]))[0]) == ["y"]
-    with pytest.raises(TypeError, match="transform"):
-        tde.Dataset(whole.with_transform(dict))
-    images = datasets.Dataset.from_dict({"photo": [Image.new("L", (1, 1))]})
-    with pytest.raises(TypeError, match=r"'photo'.*decode"):
-        tde.Dataset(images)
-    assert (
-        tde.Dataset(images.cast_column("photo", datasets.Image(decode=False)))[0]["photo"]["bytes"][1:4]
-        == b"PNG"
-    )
-
-
-@pytest.mark.jobs
-@pytest.mark.slow
-def test_hugging_face_datasets():
-    isolated.call(check_hugging_face, env={"HF_HUB_OFFLINE": "1"})
 
 
 def test_a_tuple_of_subclass_tensors_stacks_to_that_class():

@@ -284,4 +284,5 @@ def test_operators_and_a_default_device_take_a_dataset():
     assert torch.ops.torch_dlpack_ext.stack(view).tolist() == [3, 1]
     with torch.device("meta"):
         assert tde.stack(view).is_meta
-        assert tde.Dataset([{"x": [1.5]}, {"x": None}])[0]["x"].tolist() == [1.5]
+        assert tde.Dataset({"x": [[1.5], None]})[0]["x"].tolist() == [1.5]
+        assert tde.Dataset([(np.ones(1),), (np.ones(2),), None])[1][0].tolist() == [1, 1]

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from batch_checks import table
 from tokenizing import WORDS, tokenizer
 from torch.utils.data import DataLoader
 from transformers.utils import PaddingStrategy
@@ -56,6 +57,26 @@ HOLDERS = {
     "ndarrays": np.array,
     "int32": lambda value: np.array(value, "f4" if np.array(value).dtype.kind == "f" else "i4"),
     "tensors": torch.tensor,
+}
+
+
+def held(samples, rng):
+    holders = {key: rng.choice(list(HOLDERS.values())) for key in samples[0]}
+    return [{key: holders[key](value) for key, value in sample.items()} for sample in samples]
+
+
+def partly_formatted(samples, rng):
+    columns = rng.sample(list(samples[0]), 1)
+    return datasets.Dataset.from_list(samples).with_format("torch", columns, output_all_columns=True)
+
+
+SOURCES = {
+    "list": lambda samples, _: samples,
+    "list with arrays": held,
+    "hub": lambda samples, _: datasets.Dataset.from_list(samples),
+    "hub as torch": lambda samples, _: datasets.Dataset.from_list(samples).with_format("torch"),
+    "hub as numpy": lambda samples, _: datasets.Dataset.from_list(samples).with_format("numpy"),
+    "hub partly as torch": partly_formatted,
 }
 
 
@@ -150,19 +171,18 @@ def test_random_samples_give_what_transformers_gives(name, holder, parent_calls)
 
 
 @every_class
-@pytest.mark.parametrize("source", [list, datasets.Dataset.from_list])
+@table(SOURCES, "source")
 def test_a_dataset_gives_what_its_samples_give(name, source, parent_calls):
     rng = random.Random(name)
     for _ in range(150):
         ours, theirs = both(name, **random_arguments(name, rng))
-        samples = source(random_samples(name, rng))
+        samples = source(random_samples(name, rng), rng)
         data, rows = tde.Dataset(samples), rng.choices(range(len(samples)), k=3)
-        # A column has one dtype, as in a Hugging Face dataset.
-        chosen = [datasets.Dataset.from_list(list(samples))[row] for row in rows]
-        expected = outcome(theirs, chosen)
+        chosen = [samples[row] for row in rows]
+        expected = outcome(theirs, copy.deepcopy(chosen))
         for features in (data[rows], data.__getitems__(rows)):
             assert outcome(ours, features) == expected, (ours, chosen)
-    assert len(parent_calls) < 200
+    assert len(parent_calls) < (250 if source is partly_formatted else 200)
 
 
 def text_samples():

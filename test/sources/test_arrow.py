@@ -338,7 +338,7 @@ def test_a_failing_stream_gives_its_message(column, chunks):
     producer = StreamProducer(column, chunks)
     with pytest.raises(OSError, match="the disk is on fire") as caught:
         tde.tensor(producer)
-    assert isinstance(caught.value, ValueError)
+    assert caught.type is OSError
     assert producer.released
 
 

@@ -19,7 +19,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from producers import HasArray, Only
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, default_collate
 
 import torch_dlpack_ext as tde
 
@@ -41,7 +41,9 @@ def column(values, *fields, **options):
 def test_the_batch_has_the_structure_of_a_sample(make, size):
     samples = [make(np.full(2, i, "i2"), i / 2) for i in range(size)]
     before = [repr(sample) for sample in samples]
-    expected = make(torch.tensor([[i, i] for i in range(size)], dtype=torch.int16), torch.arange(size) / 2)
+    expected = make(
+        torch.tensor([[i, i] for i in range(size)], dtype=torch.int16), torch.arange(size).double() / 2
+    )
     assert_same(tde.Collator()(samples), expected)
     assert [repr(sample) for sample in samples] == before
 
@@ -63,7 +65,7 @@ def test_a_list_of_an_array_a_number_and_a_string_is_a_record():
 
 
 def test_a_tuple_of_numbers_is_a_record():
-    assert_same(column([(1, 0.5), (2, 1.5)]), (torch.tensor([1, 2]), torch.tensor([0.5, 1.5])))
+    assert_same(column([(1, 0.5), (2, 1.5)]), (torch.tensor([1, 2]), default_collate([0.5, 1.5])))
 
 
 def test_samples_may_come_in_a_tuple():
@@ -74,8 +76,8 @@ PIXELS = np.arange(6, dtype="u1").reshape(2, 3)
 LEAVES = {
     "bools": ([True, False], torch.tensor([True, False])),
     "ints": ([1, 2**40], torch.tensor([1, 2**40])),
-    "floats": ([0.5, 1.5], torch.tensor([0.5, 1.5])),
-    "an int, then a float": ([1, 0.5], torch.tensor([1, 0.5])),
+    "floats": ([1767000001.5, 1e39], default_collate([1767000001.5, 1e39])),
+    "an int, then a float": ([1, 0.1], default_collate([1.0, 0.1])),
     "complex numbers": ([1j, 2], torch.tensor([1j, 2])),
     "NumPy scalars": ([np.float16(1)] * 2, torch.ones(2, dtype=torch.float16)),
     "lists": ([[1, 2, 3], [4, 5, 6]], torch.tensor([[1, 2, 3], [4, 5, 6]])),
@@ -177,7 +179,7 @@ def test_python_floats_lose_nothing_on_their_way_to_float64():
 
 NULLS = {
     "first": ([None, 2], -1, torch.tensor([-1, 2])),
-    "last": ([0.5, None], -1, torch.tensor([0.5, -1])),
+    "last": ([0.5, None], -1, torch.tensor([0.5, -1]).double()),
     "in a row": ([[1, None], [3, 4]], -1, torch.tensor([[1, -1], [3, 4]])),
     "among arrays": ([None, np.ones(2, "i1")], -1, torch.tensor([[-1, -1], [1, 1]], dtype=torch.int8)),
     "by key": ([1, None], {"x": 9}, torch.tensor([1, 9])),
@@ -369,7 +371,7 @@ def test_a_batch_that_is_emptied_on_the_way_is_still_whole():
 # For each kind of leaf: its value from a number, and the plain way to make a column of such values.
 MODEL = {
     "int": (int, torch.tensor),
-    "float": (lambda n: n / 4, torch.tensor),
+    "float": (lambda n: n / 10, default_collate),
     "bool": (lambda n: n % 2 == 0, torch.tensor),
     "row": (lambda n: [n, n + 1], torch.tensor),
     "ndarray": (lambda n: (PIXELS + np.int16(n)).T, lambda values: torch.tensor(np.stack(values))),

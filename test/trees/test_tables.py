@@ -202,8 +202,9 @@ def test_a_null_is_filled_or_else_named(case):
         converted(column)
 
 
-def test_nan_is_a_value_in_a_column_that_numpy_stores():
-    assert tde.as_tensors(pd.DataFrame({"c": [np.nan]}), nulls=0)["c"].isnan().all()
+def test_nan_is_a_value_in_pandas_until_nulls_have_a_fill():
+    assert tde.as_tensors(pd.DataFrame({"c": [np.nan]}))["c"].isnan().all()
+    assert tde.as_tensors(pd.DataFrame({"c": [np.nan]}), nulls=0)["c"].tolist() == [0]
 
 
 def test_masked_records_keep_their_mask():
@@ -220,7 +221,7 @@ def test_a_null_does_not_change_the_dtype_of_a_column_of_lists():
 
 def test_nulls_among_python_objects_are_filled():
     assert converted(objects([1, None], None), nulls=7) == ([[1, 7], [7, 7]], "int64")
-    assert converted(objects(None, None), nulls=7) == ([7, 7], "float64")
+    assert converted(objects(None, None), nulls=7) == ([7, 7], "int64")
 
 
 @pytest.mark.parametrize("column", [pa.array(["a", None]), objects("a", None)], ids=["Arrow", "objects"])

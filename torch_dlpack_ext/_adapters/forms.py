@@ -16,6 +16,10 @@ class Stored(NamedTuple):
     """An ndarray with one bit for each value or code, as in Arrow."""
     codes: Any = None
     """A flat ndarray of positions in `values`, if the column is categorical."""
+    is_inferred: bool = False
+    """Whether the dtype of `values` was found from Python objects."""
+    decimals: list[Any] | None = None
+    """The exact values, if `values` has only the doubles that are nearest to them."""
 
 
 class Items(NamedTuple):

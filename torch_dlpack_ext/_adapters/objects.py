@@ -8,7 +8,9 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .forms import Items, Stored, Times, with_nulls
+import torch
+
+from .forms import Items, Stored, Times, validity_of, with_nulls
 
 EPOCH = datetime.date(1970, 1, 1).toordinal()
 
@@ -61,8 +63,10 @@ def of_objects(items: list[Any], shape: tuple[int, ...]) -> object:
         mask = np.array([item is None for item in items])
         spread = np.zeros(len(items), values.dtype)
         spread[~mask] = values
-        column = with_nulls(spread.reshape(shape), mask)
-        return Times(column, "D") if are_dates else column
+        if are_dates:
+            return Times(with_nulls(spread.reshape(shape), mask), "D")
+        decimals = items if decimal.Decimal in kinds else None
+        return Stored(shape, spread, validity_of(mask), is_inferred=True, decimals=decimals)
     if np.ndarray in kinds:
         items = [_opened(item) for item in items]
     return Items(items if len(shape) == 1 else _as_ndarray(items, shape).tolist())
@@ -158,13 +162,15 @@ def _as_numbers(present: list[Any], kinds: set[type]) -> Any:
 
 def _one_level_down(rows: list[Any], shape: tuple[int, ...]) -> tuple[list[Any], tuple[int, ...]] | None:
     """The items and shape of lists or ndarrays of one length, with a null row as so many nulls."""
+    rows = mark_nulls(rows)
     present = [row for row in rows if row is not None]
     if len(shape) > 32 or not all(isinstance(row, list) or getattr(row, "ndim", 0) > 0 for row in present):
         return None
     widths = set(map(len, present))
-    if len(widths) != 1 or (widths == {0} and len(present) < len(rows)):
+    if len(widths) != 1:
         return None
     blank = [None] * widths.pop()
+    rows = [row.tolist() if isinstance(row, torch.Tensor) else row for row in rows]
     return list(itertools.chain.from_iterable(blank if row is None else row for row in rows)), (
         *shape,
         len(blank),

@@ -69,9 +69,8 @@ def _of_categorical(array: Any) -> object:
         values, unit = values
     if isinstance(values, np.ndarray):
         values = flattened(values)
-    column = Stored(
-        codes.shape, values.values if isinstance(values, Stored) else categories.tolist(), validity, codes
-    )
+    entries = values if isinstance(values, Stored) else Stored((), categories.tolist())
+    column = Stored(codes.shape, entries.values, validity, codes, decimals=entries.decimals)
     return Times(column, unit) if unit else column
 
 
@@ -92,19 +91,26 @@ def _is_plain(column: Any) -> bool:
     return dtype.kind not in "mMO" if isinstance(dtype, np.dtype) else isinstance(dtype, pd.SparseDtype)
 
 
-def as_array(data: Any, is_for_batch: bool) -> object:
+def _has_nan(array: Any) -> bool:
+    return array.dtype.kind == "f" and bool(np.isnan(array).any())
+
+
+def as_array(data: Any, is_for_batch: bool, fills_nulls: bool) -> object:
     """How to read `data` as one array. The answer is `data` itself if its `__array__` serves.
 
     For a column of Arrow's lists or dictionaries it is their storage. A batch call gets Items for a column
-    of objects, and reads whatever is Unfit through `take_apart`.
+    of objects, and reads whatever is Unfit through `take_apart`. If it `fills_nulls`, NaN is one.
     """
     if isinstance(data, pd.DataFrame):
-        return _frame_as_array(data, is_for_batch)
+        return _frame_as_array(data, is_for_batch, fills_nulls)
     dtype = getattr(data, "dtype", None)
     is_nested = hasattr(dtype, "pyarrow_dtype") and data.dtype.kind == "O"
     if is_for_batch and isinstance(data, _COLUMNS) and isinstance(dtype, np.dtype) and dtype.kind == "O":
-        return Items(mark_nulls(data.tolist()))
-    if is_for_batch and isinstance(data, _COLUMNS) and not is_nested and not _is_plain(data):
+        return Items(
+            np.where(pd.isna(data), None, data).tolist() if fills_nulls else mark_nulls(data.tolist())
+        )
+    is_column = is_for_batch and isinstance(data, _COLUMNS) and not is_nested
+    if is_column and (not _is_plain(data) or (fills_nulls and _has_nan(np.asarray(data)))):
         return Unfit("", 0, dtype)
     if not (is_for_batch and is_nested) and (nulls := _count_nulls(data)):
         return Unfit("", nulls, dtype)
@@ -133,13 +139,13 @@ def _is_numeric(array: Any) -> bool:
     )
 
 
-def _frame_as_array(frame: Any, is_for_batch: bool) -> object:
+def _frame_as_array(frame: Any, is_for_batch: bool, fills_nulls: bool) -> object:
     arrays, block_of, row_of = _blocks_of(frame)
     others = [at for at, array in enumerate(arrays) if not _is_numeric(array)]
+    if (others and is_for_batch) or (fills_nulls and any(map(_has_nan, arrays))):
+        return Unfit("", 0, None)
     if not others and all(array.dtype == arrays[0].dtype for array in arrays):
         return frame
-    if others and is_for_batch:
-        return Unfit("", 0, None)
     if others:
         block_of, row_of = block_of.copy(), row_of.copy()
         for at in np.flatnonzero(np.isin(block_of, others)).tolist():

@@ -1,12 +1,14 @@
 """The forms in which a Dataset holds its source. The native code reads their fields by position."""
 
 import mmap
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
 import torch
 
 from .. import _C
+
+MIXED = "mixed"
 
 
 class Rows(NamedTuple):
@@ -27,6 +29,12 @@ class Rows(NamedTuple):
     def length(self) -> int:
         return _C._count_rows(self.rows)
 
+    def samples(self) -> list[Any]:
+        return _C._samples(self.source, self.rows, True)
+
+    def dataset(self) -> Any:
+        return _C._index(self.source, self.rows, slice(None))
+
 
 class Array(NamedTuple):
     """An ndarray or a tensor, which is looked at anew for each batch."""
@@ -36,6 +44,8 @@ class Array(NamedTuple):
     """The memory map that it lies in."""
     file_size: int = 0
     """How long the file under that was at first, if it has one."""
+    nan_is_missing: bool = False
+    """Whether it is a column of pandas."""
 
 
 class Parsed(NamedTuple):
@@ -56,14 +66,23 @@ class Member(NamedTuple):
 class Level(NamedTuple):
     """Python objects that have been packed into tensors, laid out as in Arrow."""
 
-    kind: Literal["numbers", "python numbers", "text", "lists"]
+    kind: Literal["numbers", "python numbers", "text", "lists", "picks"]
     length: int
     validity: torch.Tensor | None
     data: torch.Tensor | None
-    """The numbers, or the offsets. Lists of one width have none."""
+    """The numbers, the offsets, or the row of `items` that each row picks. Lists of one width have none."""
     width: int = -1
     items: Any = None
-    """The Level inside lists, the bytes of strings, or the dtype that numbers get in a batch."""
+    """The Level inside lists or picks, the bytes of strings, or the dtype that numbers get in a batch."""
+    holder: Any = None
+    """What each row was, unless it was a list, a str or a Python number: `tuple`, `torch.Tensor`, a pair of
+    `numpy.ndarray` or `numpy.generic` and a NumPy dtype, or MIXED if the rows were held in several ways."""
+
+    def levels(self) -> Iterator["Level"]:
+        """This one, and each that lies inside it."""
+        yield self
+        if isinstance(self.items, Level):
+            yield from self.items.levels()
 
 
 class Foreign(NamedTuple):
@@ -76,6 +95,19 @@ class Foreign(NamedTuple):
         return self.taker(self.origin, indices)
 
 
+class Wrapped(NamedTuple):
+    """The samples of a source that is a dataset already, or one field of them."""
+
+    samples: Foreign
+    """Takes a list of just what the source gives."""
+    column: Array | Parsed | Level | Foreign | None = None
+    """What the batch calls read in place of the samples, if anything gives them the same result."""
+    holder: Literal["python", "arrays", None] = None
+    """Whether all the samples are Python's own values and lists, or all arrays, and of the column's dtype."""
+    sample_type: torch.dtype | type[float] | None = None
+    """What the numbers of a parsed column become in a sample, if it converts them."""
+
+
 class Fields(NamedTuple):
     model: Any
     """A container of the class that a sample has. What it holds has no say."""
@@ -84,4 +116,9 @@ class Fields(NamedTuple):
     structs: Foreign | None = None
     """The column of structs that these are the fields of, if they are."""
     gaps: tuple[torch.Tensor, tuple[tuple[Any, ...] | None, ...]] | None = None
-    """If samples were None or lacked keys: a number for each, and for each number those keys, or None."""
+    """If the samples differ in their keys: each sample's position in a tuple of the orders of keys that
+    occur, and that tuple, in which None stands for a sample that is None."""
+    is_wrapped: bool = False
+    """Whether the source is a dataset already."""
+    shells: tuple[Any, ...] | None = None
+    """Each sample without its values, if the samples are of a class that has more to it than those."""

@@ -1,58 +1,162 @@
 """Finds the form in which a Dataset is to hold a source."""
 
+import functools
 import mmap
-from collections.abc import Mapping, Sequence
+import sys
+from collections import UserDict, UserList, deque
+from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch.utils.data import Subset, TensorDataset
+from torch.utils.data import ConcatDataset, StackDataset, Subset, TensorDataset
 
 from .. import _C
+from .._adapters.datasets import chosen_columns
 from .._adapters.forms import ArrowColumn
 from .._adapters.kinds import is_in_storage, is_instance
 from . import taking
-from .dataset import Dataset, Samples, dataset_of
-from .forms import Array, Fields, Foreign, Member, Parsed, Rows
-from .packing import MOST_LEVELS, model_of, pack_samples
+from .dataset import Dataset
+from .forms import Array, Fields, Foreign, Member, Parsed, Rows, Wrapped
+from .joining import join
+from .packing import MOST_LEVELS, pack_samples
+from .samples import Samples
+from .witnesses import witnesses_of
+
+_LISTS = (list, range, deque, UserList)
+_TORCHS = (TensorDataset, Subset, ConcatDataset, StackDataset)
+_AS_IT_IS = "give it to the DataLoader as it is, with a Collator for its collate_fn"
 
 
-def indexes_as(source: object, kind: type[Any]) -> bool:
-    """Whether it is of that class, or of a subclass that has the same samples."""
-    return isinstance(source, kind) and all(
-        getattr(type(source), name) is getattr(kind, name) for name in ("__getitem__", "__len__")
-    )
+def open_dataset(source: Any, path: tuple[Any, ...] = ()) -> Rows:
+    """A list is a dataset here. To `open_source`, as inside a mapping or a tuple, it is a column."""
+    if isinstance(source, _LISTS) and type(source) is not Samples:
+        _require_own_samples(source, path)
+        return pack_samples(list(source), wraps=True)
+    return open_source(source, path)
 
 
 def open_source(source: Any, path: tuple[Any, ...] = (), origin: Any = None) -> Rows:
     """`path` has the keys that lead to `source`. `origin` can stand for it in a pickle, if it cannot."""
     if len(path) > MOST_LEVELS:
         raise ValueError(f"the source is nested more than {MOST_LEVELS} levels deep, or has a cycle")
-    if indexes_as(source, Dataset) or (isinstance(source, Samples) and source._source is not None):
+    if type(source) is Samples:
+        unchanged = source._source_if_unchanged()
+        return open_dataset(list(source), path) if unchanged is None else Rows(unchanged, source._rows)
+    _require_own_samples(source, path)
+    if isinstance(source, Dataset):
         return Rows(source._source, source._rows)
-    if indexes_as(source, Subset):
-        indices = source.indices
-        return open_source(source.dataset, path).select(list(indices) if type(indices) is tuple else indices)
-    if indexes_as(source, TensorDataset):
-        return open_source(tuple(source.tensors), path)
+    if isinstance(source, _TORCHS):
+        return _open_torchs(source, path)
     if isinstance(source, torch.Tensor) or is_instance(source, "numpy", "ndarray"):
         return _open_array(source, path)
-    if isinstance(source, list | range):
-        return pack_samples(list(source))
+    if isinstance(source, _LISTS):
+        return pack_samples(list(source), wraps=False)
     if is_instance(source, "pyarrow", "RecordBatchReader"):
         return open_source(source.read_all(), path)  # A table can be pickled.
-    if is_instance(source, "datasets", "Column"):
-        whole, name = source.source, source.column_name
-        whole = whole.select_columns(name) if is_instance(whole, "datasets", "Dataset") else whole
-        return open_source(dataset_of(open_source(whole, path))[name], path)
-    if is_instance(source, "datasets", "Dataset"):
-        from .._adapters.datasets import table_and_order
-
-        table, order = table_and_order(source)
-        rows = open_source(table, path)
-        return rows if order is None else rows.select(order)
+    if any(is_instance(source, "datasets", name) for name in ("Dataset", "Column")):
+        return _open_hub(source, path)
+    if any(is_instance(source, "datasets", name) for name in ("DatasetDict", "IterableDatasetDict")):
+        raise TypeError(
+            f"expected {_name(path)} to be one dataset, but found the splits {list(map(str, source))}; "
+            "pass one of them"
+        )
+    if is_instance(source, "h5py", "Group") or is_instance(source, "zarr", "Group"):
+        names = source.keys() if isinstance(source, Mapping) else sorted(source.keys())
+        return open_source({name: source[name] for name in names}, path)
     if (columns := _C._fields_of(source)) is not None:
         return _open_container(source, columns, path)
     return open_columnar(source, path, origin) or _open_other(source, path)
+
+
+def dataset_of_table(table: Any) -> Any:
+    """For `stack`, when `nulls` is a mapping from columns to fills."""
+    is_table = hasattr(table, "columns") or getattr(getattr(table, "dtype", None), "names", None)
+    if is_table or isinstance(table, Dataset | Samples | Mapping) or hasattr(table, "__arrow_c_stream__"):
+        rows = open_source(table)
+    else:
+        rows = open_columnar(table)
+    if rows is None or type(rows.source) is not Fields:
+        raise TypeError(
+            f"expected nulls to be a number, as {type(table).__name__} has no columns for it to name"
+        )
+    return rows.dataset()
+
+
+def _require_own_samples(source: Any, path: tuple[Any, ...]) -> None:
+    """A dataset's storage is read in place of its samples, which is right only if they are what is stored."""
+    kinds = (*_LISTS, *_TORCHS, Dataset, getattr(sys.modules.get("datasets"), "Dataset", Dataset))
+    base = next((kind for kind in kinds if isinstance(source, kind)), None)
+    if base is None:
+        return
+    for name in ("__getitem__", "__getitems__", "__len__", *["_getitem"] * hasattr(base, "_getitem")):
+        is_inherited = getattr(type(source), name, None) is getattr(base, name, None)
+        if not is_inherited or name in getattr(source, "__dict__", ()):
+            raise TypeError(
+                f"cannot gather from {_name(path)}, as {type(source).__name__} has a {name} of its own; "
+                + _AS_IT_IS
+            )
+
+
+def _open_torchs(source: Any, path: tuple[Any, ...]) -> Rows:
+    if isinstance(source, Subset):
+        indices = source.indices
+        return _open_part(source.dataset, path).select(list(indices) if type(indices) is tuple else indices)
+    if isinstance(source, ConcatDataset):
+        if _has_only_lists(source):  # They are packed together, so that each column has one dtype.
+            return pack_samples([source[row] for row in range(len(source))], wraps=True)
+        return join([_open_part(part, (*path, at)) for at, part in enumerate(source.datasets)])
+    parts = source.tensors if isinstance(source, TensorDataset) else source.datasets
+    parts = parts if isinstance(parts, dict) else dict(enumerate(parts))
+    model = (
+        dict.fromkeys(parts) if isinstance(getattr(source, "datasets", None), dict) else (None,) * len(parts)
+    )
+    opened = {key: _open_part(part, (*path, key)) for key, part in parts.items()}
+    fields = _fields_of(model, opened, path)
+    return fields._replace(source=fields.source._replace(is_wrapped=True))
+
+
+def _has_only_lists(source: Any) -> bool:
+    if type(source) is ConcatDataset:
+        return all(map(_has_only_lists, source.datasets))
+    return _has_only_lists(source.dataset) if type(source) is Subset else type(source) is list
+
+
+def _open_part(part: Any, path: tuple[Any, ...]) -> Rows:
+    """One of torch's datasets indexes what it is made of, so a tuple or an array is a dataset to it too."""
+    if isinstance(part, torch.Tensor) and part.is_nested:
+        return pack_samples(list(part.unbind()), wraps=True)
+    if (isinstance(part, torch.Tensor) or is_instance(part, "numpy", "ndarray")) and part.ndim > 0:
+        return wrap_array(part)
+    return open_dataset(list(part) if type(part) is tuple else part, path)
+
+
+def wrap_array(array: Any) -> Rows:
+    """The samples are what indexing gives, which for a subclass need not be the rows of its memory."""
+    samples = Foreign(array, taking.take_each)
+    if not isinstance(array, torch.Tensor):
+        np = sys.modules["numpy"]
+        is_plain = type(array) in (np.ndarray, np.memmap) and array.dtype.kind in "biufc"
+    elif array.layout != torch.strided and not array.requires_grad:
+        samples, is_plain = taking.sparse_rows(array)._replace(taker=taking.take_sparse_samples), False
+    else:
+        is_plain = type(array) in (torch.Tensor, torch.nn.Parameter) and array.layout == torch.strided
+    if not is_plain:
+        return Rows.whole(Wrapped(samples), len(array))
+    holder: Any = "arrays" if array.ndim > 1 or isinstance(array, torch.Tensor) else None
+    return Rows.whole(Wrapped(samples, _open_array(array, ()).source, holder), len(array))
+
+
+def _open_hub(source: Any, path: tuple[Any, ...]) -> Rows:
+    from . import hub
+
+    is_column = is_instance(source, "datasets", "Column")
+    if refusal := (hub.refusal_of_column if is_column else hub.refusal_of)(source):
+        raise TypeError(refusal)
+    if is_column:
+        return hub.open_column_object(source)
+    if hub.is_table(source):
+        return hub.in_its_order(open_source(source.data.table.select(chosen_columns(source)), path), source)
+    return hub.open_dataset(source)
 
 
 def _name(path: tuple[Any, ...]) -> str:
@@ -63,10 +167,15 @@ def _open_array(array: Any, path: tuple[Any, ...]) -> Rows:
     if array.ndim == 0:
         raise TypeError(f"expected {_name(path)} to have rows, but found an array with no axis")
     if isinstance(array, torch.Tensor):
-        return pack_samples(list(array.unbind())) if array.is_nested else Rows.whole(Array(array), len(array))
+        if array.is_nested:
+            return pack_samples(list(array.unbind()), wraps=False)
+        is_for_aten = array.layout == torch.strided or array.requires_grad
+        return Rows.whole(Array(array) if is_for_aten else taking.sparse_rows(array), len(array))
     if array.dtype.names is not None:
         columns = {name: array[name] for name in array.dtype.names}
         return _open_fields(dict.fromkeys(columns), columns, path, len(array))
+    if array.dtype.kind == "O" and not hasattr(array, "mask") and len(witnesses := witnesses_of(array)) > 1:
+        return Rows.whole(Foreign(array, functools.partial(_take_objects, witnesses)), len(array))
     mapping = array
     while not isinstance(mapping, mmap.mmap | None):
         mapping = mapping.obj if isinstance(mapping, memoryview) else getattr(mapping, "base", None)
@@ -77,9 +186,18 @@ def _open_array(array: Any, path: tuple[Any, ...]) -> Rows:
     return Rows.whole(Array(array, mapping, file_size), len(array))
 
 
+def _take_objects(witnesses: Any, array: Any, indices: torch.Tensor) -> Any:
+    both = sys.modules["numpy"].concatenate([witnesses, array[indices.numpy()]])
+    rows = open_columnar(both)
+    return rows and rows.select(slice(len(witnesses), None)).dataset()
+
+
 def _open_container(container: Any, columns: dict[Any, Any], path: tuple[Any, ...]) -> Rows:
     if not hasattr(container, "batch_size") or not hasattr(container, "batch_dims"):
-        return _open_fields(model_of(container), columns, path)
+        model = _C._without_values(container)
+        if isinstance(model, UserDict) and hasattr(model, "_encodings"):
+            model._encodings = None  # They describe all the rows, and not those of a batch.
+        return _open_fields(model, columns, path)
     if not container.batch_size:
         raise TypeError(f"expected {_name(path)} to have rows, but found an empty batch_size")
     # A TensorDict, or a tensorclass, in which a field may be unset. One object may stand for all its rows.
@@ -95,20 +213,28 @@ def _open_container(container: Any, columns: dict[Any, Any], path: tuple[Any, ..
 def _open_fields(
     model: Any, columns: Mapping[Any, Any], path: tuple[Any, ...], length: int = 0, table: Any = None
 ) -> Rows:
-    keys = tuple(_C._fields_of(model) or ())
-    opened = [
-        open_source(
-            columns[key], (*path, key), Member(table, key) if isinstance(columns[key], ArrowColumn) else None
+    opened = {}
+    for key in _C._fields_of(model) or ():
+        column, inside = columns[key], (*path, key)
+        # An ndarray that a library has made of a column is ours alone, and so can be packed once.
+        is_private = (
+            table is not None and is_instance(column, "numpy", "ndarray") and column.dtype.kind == "O"
         )
-        for key in keys
-    ]
-    for key, column in zip(keys, opened, strict=True):
-        if column.length != opened[0].length:
+        origin = Member(table, key) if isinstance(column, ArrowColumn) else None
+        opened[key] = (is_private and open_columnar(column, inside)) or open_source(column, inside, origin)
+    return _fields_of(model, opened, path, length)
+
+
+def _fields_of(model: Any, columns: dict[Any, Rows], path: tuple[Any, ...], length: int = 0) -> Rows:
+    first = next(iter(columns), None)
+    length = columns[first].length if columns else length
+    for key, column in columns.items():
+        if column.length != length:
             raise ValueError(
-                f"expected {opened[0].length} rows in {_name((*path, key))}, "
-                f"as in {_name((*path, keys[0]))}, but found {column.length}"
+                f"expected {length} rows in {_name((*path, key))}, "
+                f"as in {_name((*path, first))}, but found {column.length}"
             )
-    return Rows.whole(Fields(model, keys, tuple(opened)), opened[0].length if opened else length)
+    return Rows.whole(Fields(model, tuple(columns), tuple(columns.values())), length)
 
 
 def open_columnar(source: Any, path: tuple[Any, ...] = (), origin: Any = None) -> Rows | None:
@@ -132,10 +258,11 @@ def open_columnar(source: Any, path: tuple[Any, ...] = (), origin: Any = None) -
         fields = _open_fields(dict.fromkeys(columns), columns, path, length, origin or source)
         if hasattr(source, "columns") or not _can_take(source):
             return fields
-        return fields._replace(
-            source=fields.source._replace(structs=Foreign(source, taking.take_from_column))
-        )
-    return None if parts is None else open_source(parts, path)
+        return fields._replace(source=fields.source._replace(structs=taking.column_rows(source)))
+    rows = None if parts is None else open_source(parts, path)
+    if rows and type(rows.source) is Array and type(source).__module__.startswith("pandas"):
+        return rows._replace(source=rows.source._replace(nan_is_missing=parts.dtype.kind == "f"))
+    return rows
 
 
 def _can_take(column: object) -> bool:
@@ -145,19 +272,19 @@ def _can_take(column: object) -> bool:
 def _open_other(source: Any, path: tuple[Any, ...]) -> Rows:
     kind = type(source)
     if hasattr(kind, "__arrow_c_stream__") or hasattr(kind, "__arrow_c_array__"):
+        if hasattr(getattr(source, "array", None), "__arrow_array__"):
+            source = source.array.__arrow_array__()  # pandas would pass its take() on to pyarrow.
         if _can_take(source):
-            return Rows.whole(Foreign(source, taking.take_from_column), len(source))
+            return Rows.whole(taking.column_rows(source), len(source))
         if not hasattr(source, "shape"):
             _C._take_apart(source)  # It says why not.
     if is_in_storage(source):
         return Rows.whole(Foreign(source, taking.take_from_storage), int(source.shape[0]))
-    if not isinstance(source, str | torch.utils.data.Dataset):
-        if (tensor := _C._tensor_to_read(source)) is not None:
-            return _open_array(tensor, path)
-        if isinstance(source, Sequence):
-            return pack_samples(list(source))
+    may_be_array = not isinstance(source, str | torch.utils.data.Dataset)
+    if may_be_array and (tensor := _C._tensor_to_read(source)) is not None:
+        return _open_array(tensor, path)
     is_map_style = hasattr(kind, "__getitem__") and hasattr(kind, "__len__") and not isinstance(source, str)
     raise TypeError(
         f"expected {_name(path)} to be an array, a table, a list of samples, or a mapping or tuple of those, "
-        f"but found {kind.__name__}{'; pass list(dataset) to read each sample once' * is_map_style}"
+        f"but found {kind.__name__}{f'; {_AS_IT_IS}' * is_map_style}"
     )

@@ -20,7 +20,9 @@ import torch
 from .. import _C
 from .._adapters.kinds import is_instance
 from . import opening, taking
-from .forms import Array, Fields, Foreign, Level, Member, Parsed, Rows
+from .forms import Array, Fields, Foreign, Level, Member, Parsed, Rows, Wrapped
+from .joining import Joined, join_whole
+from .packing import wrapped_level
 
 # Some bytes, or the path, offset and size at which a file has them.
 Memory = bytes | tuple[str, int, int]
@@ -90,21 +92,22 @@ class _Storer:
         match source:
             case Fields(structs=Foreign(origin)):
                 return self._origin(origin)
-            case Fields(model, keys, columns, gaps=gaps):
-                return "fields", model, keys, [self.rows(column) for column in columns], gaps
+            case Fields(model, keys, columns, _, gaps, is_wrapped, shells):
+                return "record", model, keys, list(map(self.rows, columns)), gaps, is_wrapped, shells
+            case Wrapped():
+                return self._wrapped(source, length)
+            case Array(nan_is_missing=True):
+                return "pandas floats", self._source(source._replace(nan_is_missing=False), length)
             case Array():
                 # Reading none of its rows raises if it has been closed, or has shrunk.
-                _C._samples(*Rows.whole(source, length).select([]), True)
+                Rows.whole(source, length).select([]).samples()
                 return self._array(source.array)
             case Parsed(origin=origin):
                 return self._origin(origin)
             case Level():
-                return (
-                    "level",
-                    *source[:-1],
-                    self._source(source.items, 0) if source.kind == "lists" else source.items,
-                )
-            case Foreign(origin, taking.take_from_list):
+                items = self._source(source.items, 0) if isinstance(source.items, Level) else source.items
+                return "level", *source._replace(items=items)
+            case Foreign(origin, taking.take_each):
                 return "list", origin
             case Foreign(origin) if is_instance(origin, "h5py", "Dataset") and os.path.isfile(
                 origin.file.filename
@@ -112,6 +115,25 @@ class _Storer:
                 origin.file.flush()
                 return "h5py", os.path.abspath(origin.file.filename), origin.name
         return "source", source.origin
+
+    def _wrapped(self, source: Wrapped, length: int) -> tuple[Any, ...]:
+        match source.samples:
+            case Foreign(Level() as level):
+                return "wrapped level", self._source(level, length)
+            case Foreign(items, taking.take_copies):
+                return "wrapped copies", items, self._source(source.column, length)
+            case Foreign(list() as items):
+                return "wrapped list", items
+            case Foreign((wrapped, key), taking.take_by_key):
+                return "wrapped key", self._wrapped(wrapped, length), key
+            case Foreign(Joined(parts)):
+                return "joined", list(map(self.rows, parts))
+            case Foreign((column, kind, options)):
+                return "hub column", self._origin(column), kind, options
+        array = source.samples.origin
+        return "wrapped array", ("source", array) if source.column is None else self._source(
+            source.column, length
+        )
 
     def _array(self, array: Any) -> tuple[Any, ...]:
         if isinstance(array, torch.Tensor):
@@ -177,24 +199,56 @@ class _Restorer:
     def _source(self, state: tuple[Any, ...], length: int) -> Rows:
         match state:
             case "fields", model, keys, columns, gaps:
-                return Rows.whole(Fields(model, keys, tuple(map(self.rows, columns)), gaps=gaps), length)
-            case "level", kind, *parts, items:
-                inner = self._source(items, 0).source if kind == "lists" else items
-                return Rows.whole(Level._make([kind, *parts, inner]), parts[0])
+                if gaps is not None:  # Version 1 has the keys that each sample lacks.
+                    orders = (
+                        gap if gap is None else tuple(k for k in keys if k not in gap) for gap in gaps[1]
+                    )
+                    gaps = gaps[0], tuple(orders)
+                return self._source(("record", model, keys, columns, gaps, False, None), length)
+            case "record", model, keys, columns, *rest:
+                return Rows.whole(Fields(model, keys, tuple(map(self.rows, columns)), None, *rest), length)
+            case "level", *parts:
+                level = Level(*parts)
+                if level.kind in ("lists", "picks"):
+                    level = level._replace(items=self._source(level.items, 0).source)
+                return Rows.whole(level, level.length)
             case "list", items:
-                return Rows.whole(Foreign(items, taking.take_from_list), len(items))
+                return Rows.whole(Foreign(items, taking.take_each), len(items))
+            case "pandas floats", array:
+                rows = self._source(array, length)
+                return rows._replace(source=rows.source._replace(nan_is_missing=True))
+            case "wrapped level", level:
+                return Rows.whole(wrapped_level(self._source(level, length).source), length)
+            case "wrapped copies", items, column:
+                samples = Foreign(items, taking.take_copies)
+                return Rows.whole(Wrapped(samples, self._source(column, length).source), length)
+            case "wrapped list", items:
+                return Rows.whole(Wrapped(Foreign(items, taking.take_each)), len(items))
+            case "wrapped key", wrapped, key:
+                samples = Foreign((self._source(wrapped, length).source, key), taking.take_by_key)
+                return Rows.whole(Wrapped(samples), length)
+            case "wrapped array", array:
+                return opening.wrap_array(self._object(array))
+            case "joined", parts:
+                return join_whole(list(map(self.rows, parts)))
+            case "hub column", column, kind, options:
+                from . import hub
+
+                return hub.open_column(hub.HubColumn(self._object(column), kind, options))
             case "member", table, name:
                 fields = self._source(table, length).source
                 return fields.columns[fields.keys.index(name)]  # type: ignore[no-any-return]
-            case "pickle", skeleton, memories:
+            case "pickle", _, _:
                 if id(state) not in self._opened:
-                    origin = pickle.loads(skeleton, buffers=map(self._memory, memories))
+                    origin = self._object(state)
                     self._opened[id(state)] = opening.open_columnar(origin) or opening.open_source(origin)
                 return self._opened[id(state)]
         return opening.open_source(self._object(state))
 
     def _object(self, state: tuple[Any, ...]) -> Any:
         match state:
+            case "pickle", skeleton, memories:
+                return pickle.loads(skeleton, buffers=map(self._memory, memories))
             case "numpy", memory, dtype, shape, strides, offset:
                 import numpy as np
 

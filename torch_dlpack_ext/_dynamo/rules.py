@@ -80,10 +80,6 @@ _CHECKS: dict[str, Callable[[torch.Tensor, torch.dtype], object]] = {
 }
 
 
-class CompiledOverflowError(OverflowError, RuntimeError):
-    """For a compiled constructor. Programs catch the eager call's error, or that of a graph's assertion."""
-
-
 # It reads the values on the host, which a captured CUDA graph cannot do.
 @torch.library.custom_op("torch_dlpack_ext::_check", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))
 def _check(
@@ -93,8 +89,7 @@ def _check(
         try:
             _CHECKS[rule](tensor, dtype)
         except (OverflowError, RuntimeError, ValueError) as error:
-            is_both = rule == "tensor" and isinstance(error, OverflowError)
-            raise (CompiledOverflowError if is_both else type(error))(
+            raise type(error)(
                 str(error).replace("data[0]" if rule == "tensor" else "arrays[0]", place)
             ) from None
     return true.clone()

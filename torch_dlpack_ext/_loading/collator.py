@@ -17,9 +17,10 @@ class Collator:
     """A `collate_fn` that turns samples into columns, and converts those as `as_tensors` does.
 
     `DataLoader(dataset, collate_fn=Collator({"input_ids": pad}))` is all that it takes. Arrays, numbers and
-    lists of numbers are stacked, and strings and other objects are gathered in lists. `fields` maps a key to
-    the function that gets its column instead. A batch that is a table or a mapping of columns is converted as
-    it is. In a worker, the batch is written once, to shared memory that is reused when its tensors are gone.
+    lists of numbers are stacked, and strings and other objects are gathered in lists. A Python float that is
+    a field of a sample is float64, as in `default_collate`. `fields` maps a key to the function that gets its
+    column instead. A batch that is a table or a mapping of columns is converted as it is. In a worker, the
+    batch is written once, to shared memory that is reused when its tensors are gone.
 
     The other arguments are those of `as_tensors`. A worker cannot use `device` or `pin_memory`.
     """

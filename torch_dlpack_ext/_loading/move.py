@@ -46,11 +46,7 @@ def map_leaves(tree: _Batch, function: Callable[[Any], object]) -> _Batch:
 
 
 def _map_dataclass(instance: Any, function: Callable[[Any], object]) -> object:
-    """Its `__post_init__` may have made tensors that are no fields."""
-    tensors = {
-        name: each for name, each in getattr(instance, "__dict__", {}).items() if torch.is_tensor(each)
-    }
-    members = tensors | (_C._fields_of(instance) or {})
+    members = _C._fields_of(instance) or {}
     mapped = map_leaves(members, function)
     if mapped is members:
         return instance

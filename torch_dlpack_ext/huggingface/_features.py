@@ -8,14 +8,13 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import torch
 from torch.utils.data import get_worker_info
 
 from .. import _C
-from .._dataset.dataset import Dataset, Samples
-from .._dataset.forms import Fields
+from .._dataset.dataset import Dataset
+from .._dataset.forms import Array, Fields, Level, Parsed, Wrapped
+from .._dataset.samples import Samples
 from .._loading.collator import Collator
-from .._loading.move import map_leaves
 
 Columns = dict[Any, Any]
 
@@ -57,23 +56,29 @@ def _columns_of(features: Any) -> Columns:
         and source.gaps is None
         and (type(source.model) is dict or isinstance(source.model, Mapping))
     ):
-        # The batch calls would make a matrix of a column of structs, but refuse what stands for it here.
-        return {
-            key: NotImplemented
-            if type(source.columns[at][0]) is Fields
-            else _C._field(source, features._rows, at)
-            for at, key in enumerate(source.keys)
-        }
+        return {key: _column_of(_C._field(source, features._rows, at)) for at, key in enumerate(source.keys)}
     samples = samples_of(features)
     require(isinstance(samples, list | tuple) and isinstance(samples[0], Mapping))
     return {key: [sample[key] for sample in samples] for key in samples[0]}
 
 
+def _column_of(data: Dataset) -> Any:
+    """A column stays a Dataset only if all its samples are alike, so that any batch of them has its dtype."""
+    source = data._source
+    is_alike = (
+        source.holder is not None if type(source) is Wrapped else type(source) in (Array, Level, Parsed)
+    )
+    return data if is_alike else list(data)
+
+
+def holds_arrays(column: Any) -> bool:
+    """Whether the samples have tensors or ndarrays in this column, and not Python's lists."""
+    if type(column) is list:
+        return type(column[0]) is not list
+    return type(column._source) is not Wrapped or column._source.holder == "arrays"
+
+
 def samples_of(features: Any) -> Any:
-    """A Dataset's samples hold Python's lists and numbers here, as those of a Hugging Face dataset do."""
-    if _is_unread(features):
-        samples = _C._samples(features._source, features._rows, True)
-        return map_leaves(samples, lambda leaf: leaf.tolist() if isinstance(leaf, torch.Tensor) else leaf)
     if isinstance(features, Mapping):
         return copy.copy(features)  # A tokenizer's `pad` replaces the values of the mapping that it is given.
-    return list(features) if isinstance(features, Dataset) else features
+    return list(features) if isinstance(features, Dataset | Samples) else features

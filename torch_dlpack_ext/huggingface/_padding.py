@@ -7,7 +7,7 @@ import torch
 from transformers import BatchEncoding, PreTrainedTokenizerBase
 
 from .. import _C
-from ._features import Columns, Declined, require
+from ._features import Columns, Declined, holds_arrays, require
 
 
 def for_classification(collator: Any, columns: Columns) -> Any:
@@ -49,7 +49,9 @@ def _measure(columns: list[Any]) -> tuple[int, int, torch.dtype | None]:
     The third result is the dtype for a batch call. Python's lists are not searched for floats here, so they
     get none, and a float shows in the call's result.
     """
-    if type(columns[0]) is not list or type(columns[0][0]) is not list:
+    require(holds_arrays(columns[0]) or not any(map(holds_arrays, columns)))
+    if any(type(column) is not list for column in columns) or holds_arrays(columns[0]):
+        require(holds_arrays(columns[0]) or not any(type(column) is list for column in columns))
         lengths = _C._measure_integer_rows(columns)
         if lengths is None:
             raise Declined
@@ -115,7 +117,7 @@ def _encode(collator: Any, columns: Columns) -> Any:
     batch = dict(columns)
     for key, column in columns.items():
         if key not in fills:
-            batch[key] = _stacked(column, as_python=dtype is not None)
+            batch[key] = _stacked(column, as_python=holds_arrays(columns[ids]))
             require(key != "attention_mask" or batch[key].ndim == 2)
             continue
         with_mask = makes_mask and key == ids
@@ -133,6 +135,8 @@ def _encode(collator: Any, columns: Columns) -> Any:
 
 def _stacked(column: Any, as_python: bool) -> torch.Tensor:
     """A column that is not padded. If the ids are arrays, transformers makes Python's numbers of it first."""
+    if type(column) is not list and not as_python and holds_arrays(column):
+        column = list(column)
     if type(column) is not list:
         batch = _C.stack(column)
     elif all(isinstance(each, torch.Tensor | np.ndarray) for each in column):

@@ -73,6 +73,7 @@ ColumnRows::ColumnRows(OwnedColumn source, ScalarType type, const RowOptions& op
       has_nulls_(has_any_null(column_)),
       can_fill_(has_nulls_ && nulls_.is_given() && nulls_.fits(type)) {
   if (precedent_ != nullptr && column_.leaf().form != Column::Form::Nulls) {
+    require_one_unit(precedent_->time_unit, column_.leaf().time_unit, locate_);
     precedent_->type = type;
   }
   unfold_cells(column_, axes_);
@@ -403,7 +404,7 @@ at::Tensor column_to_tensor(OwnedColumn source, ScalarType type, py::handle null
                             const PlaceOptions& place) {
   const RowOptions options{locate, /*is_ragged=*/false, type, {nulls, "nulls"}};
   ColumnRows rows(std::move(source), type, options);
-  BatchShape batch(rows.find_ndim(1), kAdviceForRaggedField);
+  BatchShape batch(rows.find_ndim(1), kAdviceForRaggedField.among_samples);
   rows.measure(batch);
   return rows.dense(place);
 }

@@ -1,6 +1,7 @@
 // Makes one tensor of a column of numbers, or of lists of equal length.
 #pragma once
 
+#include "assemble/nested/shape_check.h"
 #include "core/convert/share_or_copy.h"
 #include "core/model/value_range.h"
 #include "sources/reading.h"
@@ -8,8 +9,9 @@
 namespace tde {
 
 /// Ends the message about a ragged column that has no function.
-constexpr const char* kAdviceForRaggedField =
-    "; for ragged rows, give this key a function in fields, such as pad or pack";
+constexpr RaggedAdvice kAdviceForRaggedField{
+    "; for ragged rows, give this key a function in fields, such as pad or pack",
+    "; the arrays within one sample differ in shape, so hold them in a tuple for a batch of each"};
 
 /// For a reading that several views or tensors keep alive together.
 using SharedOwner = std::shared_ptr<Owner>;

@@ -147,36 +147,36 @@ void ArrayRows::write_values(const Target& to) const {
   copy::copy(shape_, to, {from.data, strides, from.element}, without_gil);
 }
 
-TableRows::TableRows(std::vector<OwnedColumn> columns, int64_t rows, ScalarType type,
-                     const RowOptions& options)
+TableRows::TableRows(std::vector<OwnedColumn> columns, std::vector<FillValue> nulls, int64_t rows,
+                     ScalarType type, const RowOptions& options)
     : EvenRows({rows, std::ssize(columns)}, type, exact_type_of(columns), options),
       columns_(std::move(columns)),
-      can_fill_(options.nulls.is_given() && options.nulls.fits(type)) {}
+      nulls_(std::move(nulls)) {}
 
 void TableRows::check_values() const {
-  const ValueCheck check{type_, can_fill_};
   for (int64_t at = start_[1]; at < start_[1] + shape_[1] && shape_[0] > 0; ++at) {
+    const ValueCheck check{type_, can_fill(at)};
     if (const Column& column = columns_[at].column; check.is_suspect(column, 0)) {
       check.require(
           Cursor::over(column, 0),
           [&](IntArrayRef row) {
             return row.empty() ? options_.locate({}) : options_.locate({row[0], at});
           },
-          [&](const std::string& where) { options_.nulls.require_for_null(type_, where); });
+          [&](const std::string& where) { nulls_[at].require_for_null(type_, where); });
     }
   }
 }
 
 void TableRows::write_values(const Target& to) const {
   constexpr int64_t kBandRows = 512;  // The columns take turns on rows that stay in cache.
-  const ElementBytes fill =
-      can_fill_ ? options_.nulls.as(to.affine ? ScalarType::Double : type_, options_.locate)
-                : ElementBytes{};
   const OwnedColumn* const columns = &columns_[start_[1]];
   std::vector<Decoder> decoders;
   decoders.reserve(shape_[1]);
-  for (int64_t at = 0; at < shape_[1]; ++at) {
-    decoders.emplace_back(columns[at].column.leaf(), type_, fill);
+  for (int64_t at = start_[1]; at < start_[1] + shape_[1]; ++at) {
+    decoders.emplace_back(
+        columns_[at].column.leaf(), type_,
+        can_fill(at) ? nulls_[at].as(to.affine ? ScalarType::Double : type_, options_.locate)
+                     : ElementBytes{});
   }
   const int64_t bands = (shape_[0] + kBandRows - 1) / kBandRows;
   const int64_t traffic = copy::traffic_of_picks(shape_[0] * shape_[1], size_of(type_));

@@ -56,15 +56,20 @@ class ArrayRows final : public EvenRows {
 /// Each row has one number from each column.
 class TableRows final : public EvenRows {
  public:
-  TableRows(std::vector<OwnedColumn> columns, int64_t rows, ScalarType type,
-            const RowOptions& options);
+  /// Each column has its own entry of `nulls`.
+  TableRows(std::vector<OwnedColumn> columns, std::vector<FillValue> nulls, int64_t rows,
+            ScalarType type, const RowOptions& options);
 
  private:
   void check_values() const override;
   void write_values(const Target& to) const override;
 
+  [[nodiscard]] bool can_fill(int64_t at) const {
+    return nulls_[at].is_given() && nulls_[at].fits(type_);
+  }
+
   std::vector<OwnedColumn> columns_;
-  bool can_fill_;
+  std::vector<FillValue> nulls_;
 };
 
 /// The picked rows as a tensor of `type`. They are checked as stack() checks them.

@@ -20,20 +20,16 @@ PythonRows::PythonRows(py::handle rows, std::optional<Interpretation> source,
       is_ragged_(options.is_ragged),
       context_(Rules::Exact, options.dtype, locate_) {
   context_.dtype = dtype;
-  context_.serve_batch(options.precedent, options.stops_at_subclass);
+  context_.serve_batch(options.nulls, options.precedent, options.stops_at_subclass);
   if (source) {
     context_.sources.remember(rows, std::move(*source));
   }
-  // To stack() with no `nulls`, a masked entry is NaN, and None is no number.
-  if (!is_ragged_ && !options.nulls.is_given()) {
-    return;
-  }
-  context_.root_is_item = true;
-  context_.nulls = &options.nulls;
   if (!is_ragged_) {
+    // To stack() with no `nulls`, None is no number, and so a TypeError.
+    context_.nulls = options.nulls.is_given() ? context_.nulls : nullptr;
     return;
   }
-  context_.advice_if_ragged = "; rows may differ only along the axes in pad()'s dim";
+  context_.advice_if_ragged = {"; rows may differ only along the axes in pad()'s dim"};
   if (py::object items = items_of(rows, classify(rows))) {
     rows_ = std::move(items);
   }
@@ -126,9 +122,8 @@ void PythonRows::measure(BatchShape& batch) {
   }
   measure_node(rows_, 0);
   batch.consult(context_.precedent);
-  const bool has_precedent = context_.precedent != nullptr && context_.precedent->type;
-  if (!context_.dtype.has_met() && type_of_empty_array_ && !has_precedent) {
-    context_.dtype.note(*type_of_empty_array_);
+  if (type_of_empty_array_) {
+    context_.dtype.fall_back_on(*type_of_empty_array_);
   }
   context_.dtype.note_empty(Rules::Exact);
 }
@@ -140,6 +135,7 @@ void PythonRows::measure_node(py::handle object, int64_t axis) {
     if (!context_.nulls->is_given()) {
       refuse_null(locate_({}));
     }
+    context_.note_null();
     return add_node({}, 0);
   }
   if (Block block; is_plain_ndarray(object, traits, block) && !block.empty()) {

@@ -15,7 +15,12 @@ struct RowOptions {
   FillValue nulls;
   TransformArguments transform{};
   bool stops_at_subclass = false;  ///< As in WalkContext.
+  py::handle column_nulls{};  ///< A mapping from a table's columns to fills, in place of `nulls`.
   Precedent* precedent = Precedent::take_offered();
+
+  [[nodiscard]] ValueRequest request() const {
+    return {.dtype = dtype, .fills_nulls = nulls.is_given(), .normalises = transform.normalises()};
+  }
 };
 
 /// What lies around the rows of a result, if they are ragged.
@@ -60,6 +65,11 @@ class RowSource {
 };
 
 inline constexpr auto locate_in_rows = [](IntArrayRef index) { return "rows" + index_text(index); };
+
+/// The dtype of a batch of the numbers at the bottom of a column. `dtype` has met nothing yet. The
+/// precedent, which may be null, has a say only where no schema has.
+ScalarType type_of_leaf(const Column& leaf, DtypeInference dtype, const FillValue& nulls,
+                        const Precedent* precedent);
 
 /// For pad() and pack(), whose rows must each have an axis.
 int64_t find_ragged_ndim(RowSource& rows, int64_t least);

@@ -12,14 +12,23 @@ namespace {
 
 constexpr auto locate_in_arrays = [](IntArrayRef index) { return "arrays" + index_text(index); };
 
+bool has_fill_for_each(const StackArguments& arguments) {
+  return !arguments.nulls.is_none() && is_mapping(arguments.nulls);
+}
+
 /// One call, from the point at which the dtype, if it is not to be inferred, is known.
 struct Stacking {
   Stacking(py::handle arrays, const StackArguments& arguments, std::optional<ScalarType> dtype,
            bool stops_at_subclass = false)
-      : options{locate_in_arrays,           /*is_ragged=*/false, dtype,
-                {arguments.nulls, "nulls"}, arguments.transform, stops_at_subclass},
+      : options{locate_in_arrays,
+                /*is_ragged=*/false,
+                dtype,
+                {has_fill_for_each(arguments) ? Py_None : arguments.nulls, "nulls"},
+                arguments.transform,
+                stops_at_subclass,
+                has_fill_for_each(arguments) ? arguments.nulls : py::handle()},
         rows(RowSource::read(arrays, options)),
-        batch(rows->find_ndim(1), kAdviceForRaggedRows),
+        batch(rows->find_ndim(1), kAdviceForRaggedRows.among_samples),
         transform(arguments.transform, (rows->measure(batch), batch.shape())) {}
 
   [[nodiscard]] py::object build(const PlaceOptions& place) const {

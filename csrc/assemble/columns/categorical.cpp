@@ -2,12 +2,12 @@
 
 #include <map>
 #include <numeric>
-#include <ranges>
 #include <span>
 
 #include "assemble/columns/to_list.h"
 #include "assemble/columns/vocabulary.h"
 #include "assemble/nested/fill_value.h"
+#include "core/columns/unnested.h"
 #include "runtime/upcalls.h"
 #include "sources/libraries.h"
 
@@ -35,23 +35,17 @@ bool find_widths(const Cursor& rows, Dims& shape, size_t axis) {
   return false;
 }
 
-std::vector<const Column*> list_levels(const Column& column, Locator locate) {
-  std::vector<const Column*> levels;
-  for (const Column* level = &column; level->has_lists(); level = &level->children.front()) {
-    if (level->cell) {
-      fail(PyExc_TypeError, "expected values or lists of them for the categories of ", locate({}),
-           ", but found a column of tensors");
-    }
-    if (level->is_list_level()) {
-      levels.push_back(level);
-    }
+void require_no_tensors(const Column& column, Locator locate) {
+  if (std::ranges::any_of(list_levels(column),
+                          [](const Column* level) { return bool(level->cell); })) {
+    fail(PyExc_TypeError, "expected values or lists of them for the categories of ", locate({}),
+         ", but found a column of tensors");
   }
-  return levels;
 }
 
-Dims shape_of_positions(const Column& column, Locator locate) {
+Dims shape_of_positions(const Column& column) {
   Dims shape{column.rows()};
-  for (const Column* level : list_levels(column, locate)) {
+  for (const Column* level : list_levels(column)) {
     shape.push_back(level->width);
   }
   for (size_t chunk = 0; chunk < column.chunks.size(); ++chunk) {
@@ -64,101 +58,6 @@ Dims shape_of_positions(const Column& column, Locator locate) {
   }
   return shape;
 }
-
-/// Bits that are all set until one is cleared, and that take no memory until then.
-struct Validity {
-  void clear(int64_t row, int64_t rows) {
-    bits.resize((rows + 7) / 8, std::byte{0xFF});
-    bits[row / 8] &= ~(std::byte{1} << (row % 8));
-  }
-  [[nodiscard]] const std::byte* data() const { return bits.empty() ? nullptr : bits.data(); }
-
-  std::vector<std::byte> bits;
-};
-
-struct ListLevel {
-  int64_t rows;
-  int64_t width;  ///< Negative if the lists have offsets.
-  std::vector<int64_t> offsets{0};
-  Validity validity{};
-};
-
-/// A column's values in order, as stretches of it, and the lists that they lie in.
-class Unnested {
- public:
-  Unnested(const Column& column, Locator locate) : count_(column.rows()), locate_(locate) {
-    for (size_t chunk = 0; chunk < column.chunks.size(); ++chunk) {
-      stretches_.push_back(Cursor::over(column, chunk));
-    }
-  }
-
-  /// Goes into the next level of lists. They must have `width` items each, unless that is negative.
-  void descend(int64_t width) {
-    ListLevel level{std::exchange(count_, 0), width};
-    std::vector<Cursor> inner;
-    int64_t row = 0;
-    const auto add = [&](int64_t /*i*/, Cursor items) {
-      if (items.column == nullptr) {
-        level.validity.clear(row, level.rows);
-        items.count = std::max<int64_t>(width, 0);
-      } else if (width >= 0 && items.count != width) {
-        fail(PyExc_ValueError, "expected lists of equal length ", width, ", but found ",
-             items.count, " values at ", where(row),
-             "; for ragged rows, give this key pad or pack in fields");
-      }
-      if (Cursor* last = inner.empty() ? nullptr : &inner.back();
-          last != nullptr && last->column == items.column && last->chunk == items.chunk &&
-          last->end() == items.first) {
-        last->count += items.count;
-      } else if (items.count > 0) {
-        inner.push_back(items);
-      }
-      count_ += items.count;
-      if (count_ > kMaxBytes / 8) {
-        fail(PyExc_MemoryError, "cannot allocate the positions of ", locate_({}));
-      }
-      if (++row; width < 0) {
-        level.offsets.push_back(count_);
-      }
-    };
-    for (const Cursor& rows : stretches_) {
-      for (int64_t i = 0; rows.column == nullptr && i < rows.count; ++i) {
-        add(i, {});
-      }
-      if (rows.column != nullptr) {
-        rows.for_each_list(add);
-      }
-    }
-    stretches_ = std::move(inner);
-    levels.push_back(std::move(level));
-  }
-
-  /// A stretch with no column stands for what null lists would hold.
-  [[nodiscard]] const std::vector<Cursor>& stretches() const { return stretches_; }
-  [[nodiscard]] int64_t count() const { return count_; }
-
-  /// Names an item of the innermost level so far.
-  [[nodiscard]] std::string where(int64_t item) const {
-    Dims index;
-    for (const ListLevel& level : levels | std::views::reverse) {
-      const int64_t row = level.width >= 0 ? item / level.width
-                                           : std::ranges::upper_bound(level.offsets, item) -
-                                                 level.offsets.begin() - 1;
-      index.push_back(item - (level.width >= 0 ? row * level.width : level.offsets[row]));
-      item = row;
-    }
-    index.push_back(item);
-    std::ranges::reverse(index);
-    return locate_(index);
-  }
-
-  std::vector<ListLevel> levels;
-
- private:
-  std::vector<Cursor> stretches_;
-  int64_t count_;
-  Locator locate_;
-};
 
 class CategoryWriter {
  public:
@@ -204,13 +103,16 @@ class CategoryWriter {
       return *unknown;
     }
     const Cursor stored = rows.resolve(row);
-    const std::pair entry{stored.chunk, stored.first};
+    // Equal times share an entry, because only Python can look one up.
+    const std::pair entry = leaf.holds_times()
+                                ? std::pair(size_t{0}, leaf.integer(stored.stored(), stored.first))
+                                : std::pair(stored.chunk, stored.first);
     if (const auto known = entries_.find(entry); known != entries_.end()) {
       return known->second;
     }
     const py::object value = object_at(stored, stored.first, [&] { return where(); });
     const std::optional<int64_t> listed = vocabulary_.find(value);
-    if (listed && rows.column != &leaf) {
+    if (listed && (rows.column != &leaf || leaf.holds_times())) {
       entries_.emplace(entry, *listed);
     }
     return listed ? *listed : unlisted_position(value);
@@ -222,9 +124,13 @@ class CategoryWriter {
     if ((unknown || !nulls_.is_none()) && is_null_among_text(value)) {
       return null_position();
     }
-    if (!unknown) {
+    const bool is_row = PyList_Check(value.ptr()) ||
+                        (!is_text(value) && !PyLong_Check(value.ptr()) &&
+                         py::getattr(value, "ndim", py::int_(0)).not_equal(py::int_(0)));
+    if (!unknown || is_row) {
       fail(PyExc_ValueError, "expected one of the ", vocabulary_.size(), " listed categories at ",
-           where(), ", but found ", brief_repr(value));
+           where(), ", but found ", brief_repr(value),
+           is_row ? "; for ragged rows, give this key pad or pack in fields" : "");
     }
     return *unknown;
   }
@@ -260,7 +166,7 @@ class CategoryWriter {
   Validity* validity_;
   int64_t done_ = 0;
   std::optional<int64_t> fill_;
-  /// What Python has answered for entries of a dictionary, by their chunk and row.
+  /// What Python has answered for entries of a dictionary, by their chunk and row, or for times.
   std::map<std::pair<size_t, int64_t>, int64_t> entries_;
 };
 
@@ -326,7 +232,8 @@ void write_positions(const Unnested& values, Categories categories, py::handle n
 
 at::Tensor assemble_categories(const Column& column, Categories categories, py::handle nulls,
                                Locator locate, const PlaceOptions& place) {
-  const Dims shape = shape_of_positions(column, locate);
+  require_no_tensors(column, locate);
+  const Dims shape = shape_of_positions(column);
   const Placement placement = place.from(c10::kCPU);
   at::Tensor result = placement.allocate(shape, ScalarType::Long);
   Unnested values(column, locate);
@@ -339,37 +246,13 @@ at::Tensor assemble_categories(const Column& column, Categories categories, py::
 
 OwnedColumn encode_categories(const Column& column, Categories categories, py::handle nulls,
                               Locator locate) {
-  struct Encoded {
-    std::vector<ListLevel> levels;
-    c10::DataPtr positions;
-    Validity validity;
-  };
-  Unnested values(column, locate);
-  for (const Column* level : list_levels(column, locate)) {
-    values.descend(level->form == Column::Form::FixedList ? level->width : -1);
-  }
-  auto held = std::make_unique<Encoded>();
-  held->positions = Placement::allocate_bytes(values.count() * sizeof(int64_t));
-  write_positions(values, categories, nulls, locate, static_cast<int64_t*>(held->positions.get()),
-                  &held->validity);
-  held->levels = std::move(values.levels);
-
-  const auto integers = [](const void* data, int64_t rows, const Validity& validity) {
-    Column numbers = Column::of_numbers(static_cast<const std::byte*>(data), {ScalarType::Long},
-                                        rows, sizeof(int64_t));
-    numbers.chunks.front().validity = validity.data();
-    return numbers;
-  };
-  Column encoded = integers(held->positions.get(), values.count(), held->validity);
-  for (const ListLevel& level : held->levels | std::views::reverse) {
-    Column lists =
-        integers(level.width < 0 ? level.offsets.data() : nullptr, level.rows, level.validity);
-    lists.form = level.width < 0 ? Column::Form::List : Column::Form::FixedList;
-    lists.width = level.width;
-    lists.children.push_back(std::move(encoded));
-    encoded = std::move(lists);
-  }
-  return {std::move(encoded), Owner(std::move(held))};
+  require_no_tensors(column, locate);
+  Unnested values = Unnested::to_leaf(column, locate);
+  c10::DataPtr positions = Placement::allocate_bytes(values.count() * sizeof(int64_t));
+  Validity validity;
+  write_positions(values, categories, nulls, locate, static_cast<int64_t*>(positions.get()),
+                  &validity);
+  return std::move(values).around(ScalarType::Long, std::move(positions), std::move(validity));
 }
 
 }  // namespace tde

@@ -1,5 +1,9 @@
 #include "assemble/columns/to_list.h"
 
+#include "core/columns/decoder.h"
+#include "core/columns/value_request.h"
+#include "runtime/upcalls.h"
+
 namespace tde {
 namespace {
 
@@ -20,6 +24,15 @@ class ListMaker {
  private:
   /// Stores each row in `list`, from the position that ends `index_`.
   void append(const Cursor& rows, const py::list& list) {
+    if (const Column& own = *rows.column; own.form == Column::Form::Numbers && !own.holds_times() &&
+                                          !own.holds_decimals() && rows.count_nulls() == 0) {
+      if (c10::isFloatingType(own.element.type)) {
+        return append_numbers<double>(rows, list, PyFloat_FromDouble);
+      }
+      if (is_integer(own.element.type) && own.element.type != c10::kUInt64) {
+        return append_numbers<int64_t>(rows, list, PyLong_FromLongLong);
+      }
+    }
     // The rows that pick one entry of a dictionary share one object.
     std::vector<py::object> entries(entries_worth_a_table(rows));
     for (int64_t row = rows.first; row < rows.end(); ++row, ++index_.back()) {
@@ -34,6 +47,20 @@ class ListMaker {
         item = entry ? entry : (entry = object_of(rows, row));
       }
       PyList_SET_ITEM(list.ptr(), index_.back(), item.release().ptr());
+    }
+  }
+
+  template <class Number, class Make>
+  void append_numbers(const Cursor& rows, const py::list& list, Make make) {
+    const Decoder decoder(*rows.column, c10::CppTypeToScalarType<Number>::value);
+    std::array<Number, 512> numbers;
+    for (int64_t done = 0; done < rows.count; done += std::ssize(numbers), check_signals()) {
+      const Cursor part = rows.part(done, std::min(rows.count - done, std::ssize(numbers)));
+      decoder.write(part, reinterpret_cast<std::byte*>(numbers.data()), sizeof(Number));
+      for (int64_t i = 0; i < part.count; ++i) {
+        PyList_SET_ITEM(list.ptr(), index_.back()++,
+                        steal_or_throw(make(numbers[i])).release().ptr());
+      }
     }
   }
 
@@ -70,8 +97,12 @@ py::object object_at(const Cursor& leaf, int64_t row, c10::function_ref<std::str
   if (column.form == Column::Form::Objects) {
     return hold(load<PyObject*>(leaf.stored().data + row * column.stride));
   }
+  if (column.holds_decimals()) {
+    return decimal_at(leaf, row);
+  }
   if (column.form == Column::Form::Numbers) {
-    return python_number(leaf.part(row - leaf.first, 1).numbers().input());
+    py::object number = python_number(leaf.part(row - leaf.first, 1).numbers().input());
+    return column.holds_times() ? upcall::time_count_class(number, column.time_unit) : number;
   }
   const std::string_view text = leaf.bytes(row);
   if (!column.is_utf8) {

@@ -11,7 +11,7 @@ inline bool is_text(py::handle object) {
 }
 
 /// The object for a row of a leaf that is not null. Raises ValueError for bad UTF-8, with the place
-/// that `where` spells out.
+/// that `where` spells out. A decimal is exact, and a time is an int that knows its unit.
 py::object object_at(const Cursor& leaf, int64_t row, c10::function_ref<std::string()> where);
 
 /// How many entries the dictionary has that the rows are codes of, if they are so many that a table

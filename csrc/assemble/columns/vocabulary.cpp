@@ -3,6 +3,7 @@
 #include "assemble/columns/to_list.h"
 #include "copy/engine.h"
 #include "core/columns/decoder.h"
+#include "runtime/upcalls.h"
 #include "sources/libraries.h"
 #include "sources/numpy.h"
 
@@ -122,15 +123,33 @@ bool is_real(ScalarType type) {
   return {Cursor{&leaf, chunk, row, 1}.bytes(row), 0};
 }
 
+/// `positions` is a dict, or null. A value that cannot be hashed is not in it.
+std::optional<int64_t> position_in(py::handle positions, py::handle value) {
+  const py::object held = hold(positions);
+  if (PyObject* found = held ? PyDict_GetItemWithError(held.ptr(), value.ptr()) : nullptr) {
+    return PyLong_AsLongLong(found);
+  }
+  if (PyErr_Occurred() != nullptr && PyErr_ExceptionMatches(PyExc_TypeError) == 0) {
+    throw py::error_already_set();
+  }
+  PyErr_Clear();
+  return std::nullopt;
+}
+
 py::tuple tuple_of_values(py::handle values, c10::function_ref<std::string()> name) {
   if (PyAnySet_Check(values.ptr()) || is_mapping(values) || is_text(values)) {
     fail(PyExc_TypeError, "expected the categories of ", name(),
          " to be a list of values, in order, but found ", type_name(values));
   }
-  const py::object listed = classify(values).kind == Kind::ListOrTuple ? hold(values)
-                            : py::hasattr(values, "to_pylist")         ? values.attr("to_pylist")()
-                            : py::hasattr(values, "tolist")            ? values.attr("tolist")()
-                                                                       : hold(values);
+  // NumPy's tolist() would make bare ints of its finest times.
+  const Kind kind = classify(values).kind;
+  const bool is_its_own_list =
+      kind == Kind::ListOrTuple ||
+      (kind == Kind::NdArray && (kind_of_ndarray(values) == 'M' || kind_of_ndarray(values) == 'm'));
+  const py::object listed = is_its_own_list                    ? hold(values)
+                            : py::hasattr(values, "to_pylist") ? values.attr("to_pylist")()
+                            : py::hasattr(values, "tolist")    ? values.attr("tolist")()
+                                                               : hold(values);
   if (py::len_hint(listed) >= ValueTable::kLimit) {
     fail(PyExc_ValueError, "expected fewer than ", ValueTable::kLimit, " categories for ", name());
   }
@@ -175,7 +194,8 @@ py::handle Vocabulary::make_dict() const {
   const py::dict positions;
   for (int64_t position = 0; position < size(); ++position) {
     const py::handle entry = PyTuple_GET_ITEM(values_.ptr(), position);
-    positions[entry] = position;
+    positions[key_of_object(entry.ptr()).tag != 0 ? hold(entry) : upcall::held_value(entry)] =
+        position;
     if (std::ssize(positions) <= position) {
       return entry;
     }
@@ -195,16 +215,21 @@ std::optional<int64_t> Vocabulary::find(py::handle value) const {
   if (!dict_) {
     make_dict();
   }
-  const py::object positions = dict_ ? dict_ : py::dict();
-  if (PyObject* found = PyDict_GetItemWithError(positions.ptr(), value.ptr())) {
-    return PyLong_AsLongLong(found);
+  if (const std::optional<int64_t> position = position_in(dict_, value)) {
+    return position;
   }
-  // A value that cannot be hashed is not listed.
-  if (PyErr_Occurred() != nullptr && PyErr_ExceptionMatches(PyExc_TypeError) == 0) {
-    throw py::error_already_set();
+  if (PyUnicode_CheckExact(value.ptr()) || PyLong_CheckExact(value.ptr())) {
+    return std::nullopt;
   }
-  PyErr_Clear();
-  return std::nullopt;
+  const py::object held = upcall::held_value(value);
+  if (const std::optional<int64_t> position = position_in(dict_, held)) {
+    return position;
+  }
+  const py::object time = upcall::key_of_time(held);
+  if (!time.is_none() && !times_) {
+    times_ = upcall::positions_of_times(values_);
+  }
+  return position_in(times_, time);
 }
 
 template <class KeyAt>
@@ -248,7 +273,7 @@ void Vocabulary::find_keys(int64_t count, int64_t* out, KeyAt key_at) const {
                   const auto [bytes, readable] = string_at(leaf, row.chunk, row.first);
                   return ValueTable::key_of(bytes, sort, readable);
                 }));
-    } else if (is_real(leaf.element.type)) {
+    } else if (is_real(leaf.element.type) && !leaf.holds_decimals()) {
       visit_widest(leaf.element.type, [&]<class Number>(Number) {
         std::array<Number, Cursor::kRowsFoundAtOnce> numbers;
         Decoder(leaf, c10::CppTypeToScalarType<Number>::value)

@@ -1,5 +1,6 @@
 // A list of categories, prepared for finding values in it. A value is listed if Python finds it
-// equal to an entry. Strings and numbers are found in a ValueTable, and anything else in a dict.
+// equal to an entry, once both are out of any array, or if both are the same time. Strings and
+// numbers are found in a ValueTable, and anything else in a dict.
 #pragma once
 
 #include <optional>
@@ -48,7 +49,8 @@ class Vocabulary {
   std::optional<int64_t> unknown_;
   ValueTable table_;
   bool has_only_keys_ = true;
-  mutable py::object dict_;  ///< Of every entry. It is made when it is first needed.
+  mutable py::object dict_;   ///< Of every entry. It is made when it is first needed.
+  mutable py::object times_;  ///< The same, of the entries that are times, by their key_of_time().
 };
 
 }  // namespace tde

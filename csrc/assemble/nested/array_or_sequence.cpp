@@ -207,6 +207,7 @@ Interpretation interpret(py::handle object, const Traits& traits, const Inquiry&
   attempt.device = inquiry.device;
   attempt.is_for_batch = inquiry.is_for_batch;
   attempt.keeps_lists = inquiry.keeps_lists;
+  attempt.request = inquiry.request;
   if (inquiry.is_for_batch && (traits.kind == Kind::NumPyScalar || is_null(object))) {
     return {is_null(object) ? Reading{.items = object.is_none() ? py::object() : py::none()}
                             : read_as_scalar(object)};

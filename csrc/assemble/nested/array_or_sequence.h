@@ -30,9 +30,10 @@ struct Inquiry {
   bool is_item = false;      ///< Whether the object is inside a sequence.
   std::optional<bool> copy{};
   std::optional<c10::Device> device{};
-  // These two are as in Attempt.
+  // These three are as in Attempt.
   bool is_for_batch = false;
   bool keeps_lists = false;
+  ValueRequest request{};
 };
 
 /// For any object but a tensor. Raises if it offers protocols and none of them serves.

@@ -77,6 +77,10 @@ class Descent {
                               value_type(tensor), tensor.device());
       }
       case Kind::NdArray:
+        if (traits.library->is_null && context_.sources.is_for_batch()) {
+          found_.ends_at_null = true;
+          return {};
+        }
         if (ArrayView view;
             (traits.library->has_mask ||
              is_taken_whole(traits, context_.rules, context_.root_is_item || !item.is(root_))) &&

@@ -5,15 +5,25 @@
 
 namespace tde {
 
-bool DtypeInference::widen(ScalarType type) {
+ScalarType DtypeInference::counted(ScalarType type) const {
   if (wants_floats_ && c10::isIntegralType(type, /*includeBool=*/true)) {
     type = inferred_type(Kind::Float);
   }
-  if (float_type_ && c10::isFloatingType(type)) {
-    type = *float_type_;
+  return c10::isFloatingType(type) ? float_type_.value_or(type) : type;
+}
+
+void DtypeInference::keep_digits() {
+  keeps_digits_ = true;
+  if ((harmless_ & kind_bit(Kind::Float)) != 0) {
+    note(Kind::Float);
   }
+}
+
+bool DtypeInference::widen(ScalarType type) {
+  type = counted(type);
   is_mixed_ |= has_met_;
-  const ScalarType wider = std::exchange(has_met_, true) ? promote(type_, type) : type;
+  const ScalarType wider =
+      promote(std::exchange(has_met_, true) ? type_ : earlier_.value_or(type), type);
   fits_float_ &= copy::fits_in_float(type) && copy::fits_in_float(wider);
   if (wider != type_ && !open_) {
     fail(PyExc_RuntimeError, "the data changed while it was being converted");
@@ -33,7 +43,8 @@ bool DtypeInference::note_empty(Rules rules) {
   if (rules != Rules::Exact) {
     return note(Kind::Float);
   }
-  const ScalarType type = fallback_.value_or(float_type_.value_or(inferred_type(Kind::Float)));
+  const ScalarType type =
+      earlier_.value_or(fallback_.value_or(counted(inferred_type(Kind::Float))));
   return !given_ && !has_met_ && std::exchange(type_, type) != type;
 }
 

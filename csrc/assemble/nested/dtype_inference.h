@@ -20,8 +20,14 @@ class DtypeInference {
   /// From now on, every real floating type counts as `type`, if there is one.
   void use_for_floats(std::optional<ScalarType> type) { float_type_ = type; }
 
-  /// If nothing has a say, the dtype is to be `type`, if there is one, and not the default float.
-  void fall_back_on(std::optional<ScalarType> type) { fallback_ = type; }
+  /// Takes in the dtype of earlier batches, if there is one, as if their values were met here too.
+  void follow(std::optional<ScalarType> earlier) { earlier_ = earlier; }
+
+  /// If nothing has a say, the dtype is to be `type`, and not the default float.
+  void fall_back_on(ScalarType type) { fallback_ = counted(type); }
+
+  /// Python's floats, those met so far too, count as float64.
+  void keep_digits();
 
   [[nodiscard]] ScalarType type() const { return type_; }
   [[nodiscard]] bool is_given() const { return given_; }
@@ -40,7 +46,11 @@ class DtypeInference {
   /// The same for a Python bool, int, float or complex.
   bool note(Kind kind) {
     harmless_ |= kind_bit(kind);
-    return note(inferred_type(kind));
+    return note(type_of(kind));
+  }
+  /// The dtype that a Python number of this kind counts as.
+  [[nodiscard]] ScalarType type_of(Kind kind) const {
+    return keeps_digits_ && kind == Kind::Float ? ScalarType::Double : inferred_type(kind);
   }
   /// Takes in an empty sequence, which torch counts as the default float. Under Rules::Exact it has
   /// that say only for as long as nothing else is met.
@@ -49,6 +59,7 @@ class DtypeInference {
   void settle() { open_ = false; }
 
  private:
+  [[nodiscard]] ScalarType counted(ScalarType type) const;
   bool widen(ScalarType type);
 
   ScalarType type_;
@@ -59,7 +70,9 @@ class DtypeInference {
   bool is_mixed_ = false;
   bool fits_float_ = true;
   bool wants_floats_ = false;
+  bool keeps_digits_ = false;
   std::optional<ScalarType> float_type_;
+  std::optional<ScalarType> earlier_;
   std::optional<ScalarType> fallback_;
 };
 

@@ -67,7 +67,7 @@ at::Tensor fill_result(WalkContext& context, IntArrayRef shape, const Placement&
     writer.set_result(result, placement.device());
     if (pass(&writer, block_of(result, /*for_writing=*/true))) {
       writer.flush();
-      if (context.precedent != nullptr && dtype.has_met()) {
+      if (context.precedent != nullptr && dtype.has_met() && !is_empty(shape)) {
         context.precedent->type = dtype.type();
       }
       if (writer.deferred().empty()) {

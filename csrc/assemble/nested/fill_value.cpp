@@ -11,13 +11,17 @@ namespace {
 
 py::object plain_number(py::handle given, const char* name) {
   static PyObject* const item_name = intern("item");
-  if (given.is_none() || PyLong_CheckExact(given.ptr()) || PyFloat_CheckExact(given.ptr())) {
+  if (given.is_none() || PyLong_CheckExact(given.ptr()) || PyFloat_CheckExact(given.ptr()) ||
+      PyBool_Check(given.ptr())) {
     return hold(given);
   }
   const py::object item = optional_attribute(given, item_name);
-  const py::object number = item ? item() : hold(given);
+  py::object number = item ? item() : hold(given);
   if (PyNumber_Check(number.ptr()) == 0) {
     fail(PyExc_TypeError, "expected ", name, " to be a number, but found ", type_name(given));
+  }
+  if (PyBool_Check(number.ptr())) {
+    return number;
   }
   if (PyComplex_Check(number.ptr())) {
     return steal_or_throw(PyComplex_FromCComplex(PyComplex_AsCComplex(number.ptr())));

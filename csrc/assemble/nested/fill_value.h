@@ -1,8 +1,9 @@
-// A number that the caller supplies for padding or for nulls. It has no say in the result's dtype,
-// and must fit it.
+// A number that the caller supplies for padding or for nulls. It must fit the result's dtype, and
+// has a say in that only if it fills nulls and there are no values.
 #pragma once
 
 #include "core/model/value_range.h"
+#include "sources/classify.h"
 
 namespace tde {
 
@@ -14,6 +15,9 @@ class FillValue {
   [[nodiscard]] bool is_given() const { return !number_.is_none(); }
   /// An exact Python bool, int, float or complex.
   [[nodiscard]] py::handle number() const { return number_; }
+
+  /// Which of those it is. It must be given.
+  [[nodiscard]] Kind kind() const { return classify(number_).kind; }
 
   /// Raises OverflowError if the value is out of the type's range, and ValueError if an integer
   /// type would round it. `locate({})` names the data that it is for.

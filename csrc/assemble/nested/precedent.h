@@ -1,4 +1,4 @@
-// What earlier batches have shown of one key of a Collator, for a batch that has no value for it.
+// What earlier batches have shown of one key of a Collator, so that the key keeps its type.
 #pragma once
 
 #include <optional>
@@ -10,6 +10,7 @@ namespace tde {
 
 struct Precedent {
   std::optional<ScalarType> type;
+  std::string time_unit{};
   Dims shape{};  ///< Of the whole batch, before any permuting. Empty until one has had values.
   bool holds_objects =
       false;  ///< Whether its values were text, or other objects that pass through.

@@ -3,6 +3,7 @@
 #include <c10/util/TypeCast.h>
 
 #include "copy/conversion.h"
+#include "core/columns/value_request.h"
 #include "runtime/torch_python.h"
 
 namespace tde {
@@ -100,7 +101,11 @@ void NumberStore::store_integer(py::handle number, std::byte* out, Locator locat
     const Py_complex value = PyComplex_AsCComplex(number.ptr());
     return put(value.real != 0 || value.imag != 0, out);
   }
+  static Imported decimal_class("decimal", "Decimal");
   if (PyIndex_Check(number.ptr()) == 0) {
+    if (rules_ == Rules::Exact && py::isinstance(number, decimal_class.get())) {
+      return store_integer(integer_of_decimal(number, type_, locate), out, locate);
+    }
     fail(PyExc_TypeError, "expected an integer or a float for ", dtype_name(type_), " at ",
          locate({}), ", but found ", type_name(number));
   }

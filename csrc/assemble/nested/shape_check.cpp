@@ -5,10 +5,9 @@
 namespace tde {
 namespace {
 
-/// Whether lists lead more than `levels` deep from `object`, as they do around any cycle.
 /// `cleared` holds the lists already found to end within some number of levels.
-bool runs_deeper(PyObject* object, int64_t levels,
-                 std::unordered_map<PyObject*, int64_t>& cleared) {
+bool leads_deeper(PyObject* object, int64_t levels,
+                  std::unordered_map<PyObject*, int64_t>& cleared) {
   if (!PyList_Check(object) && !PyTuple_Check(object)) {
     return false;
   }
@@ -19,15 +18,22 @@ bool runs_deeper(PyObject* object, int64_t levels,
     return true;
   }
   for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(object); ++i) {
-    if (runs_deeper(PySequence_Fast_GET_ITEM(object, i), levels - 1, cleared)) {
+    if (leads_deeper(PySequence_Fast_GET_ITEM(object, i), levels - 1, cleared)) {
       return true;
     }
   }
-  cleared[object] = levels;
+  if (Py_REFCNT(object) > 1) {  // Otherwise it cannot be met again.
+    cleared[object] = levels;
+  }
   return false;
 }
 
 }  // namespace
+
+bool runs_deeper(py::handle object, int64_t levels) {
+  std::unordered_map<PyObject*, int64_t> cleared;
+  return leads_deeper(object.ptr(), levels, cleared);
+}
 
 Dims shape_as_item(IntArrayRef shape, Kind kind, Rules rules) {
   if (rules == Rules::Items && kind == Kind::Tensor &&
@@ -60,7 +66,8 @@ std::string ShapeCheck::where(size_t depth, IntArrayRef inner) const {
   return locate_(whole);
 }
 
-void ShapeCheck::mismatch(size_t depth, PyObject* error, const std::string& found) const {
+void ShapeCheck::mismatch(size_t depth, PyObject* error, const std::string& found,
+                          bool is_array) const {
   const IntArrayRef rest = expected(depth);
   std::string wanted = rest.empty() ? "a number" : "shape " + tuple_text(rest);
   if (!rest.empty() && rules_ == Rules::Items) {
@@ -68,16 +75,19 @@ void ShapeCheck::mismatch(size_t depth, PyObject* error, const std::string& foun
                       rest.size() > 1 ? " (" + wanted + ")" : "");
   }
   const bool is_ragged = error == PyExc_ValueError && !rest.empty();
+  const bool is_within_sample = is_array && depth > 1 && index_[0] == 0;
   if (rules_ != Rules::Items) {
     error = rules_ == Rules::Exact ? PyExc_ValueError : PyExc_RuntimeError;
   }
   fail(error, "expected ", wanted, " at ", where(depth), ", but found ", found,
-       rules_ == Rules::Stack ? kUnequalSamples : "", is_ragged ? advice_if_ragged_ : "");
+       rules_ == Rules::Stack ? kUnequalSamples : "",
+       !is_ragged         ? ""
+       : is_within_sample ? advice_if_ragged_.within_sample
+                          : advice_if_ragged_.among_samples);
 }
 
 void ShapeCheck::refuse_sequence(py::handle object, int64_t length, size_t depth) const {
-  std::unordered_map<PyObject*, int64_t> cleared;
-  if (runs_deeper(object.ptr(), kMaxDims - static_cast<int64_t>(depth), cleared)) {
+  if (runs_deeper(object, kMaxDims - static_cast<int64_t>(depth))) {
     refuse_depth(where(depth));
   }
   mismatch(depth, depth == shape_.size() ? PyExc_TypeError : PyExc_ValueError,
@@ -116,7 +126,7 @@ void ShapeCheck::require_array(Dims& shape, Kind kind, size_t depth,
     const bool wrong_length = ours != rest.end() && (theirs != shape.end());
     const bool too_many = kind == Kind::Tensor && shape.size() > rest.size();
     mismatch(depth, wrong_length || too_many ? PyExc_ValueError : PyExc_TypeError,
-             "an array of shape " + tuple_text(given));
+             "an array of shape " + tuple_text(given), /*is_array=*/true);
   }
 }
 

@@ -15,14 +15,25 @@ Dims shape_as_item(IntArrayRef shape, Kind kind, Rules rules);
 /// Ends a message about samples of different shapes, with the phrase of torch's that callers match.
 constexpr const char* kUnequalSamples = "; stack expects each tensor to be equal size";
 
+/// Whether lists and tuples lead more than `levels` deep from `object`, as they do around any
+/// cycle.
+bool runs_deeper(py::handle object, int64_t levels);
+
 [[noreturn]] void refuse_depth(const std::string& where);
 [[noreturn]] void refuse_string(py::handle object, const std::string& where, PyObject* error);
+
+/// Ends the message about an item of the wrong length, with what to do about it.
+struct RaggedAdvice {
+  const char* among_samples;
+  /// For arrays that one sample holds, such as two views of an image, which are not to be padded.
+  const char* within_sample = among_samples;
+};
 
 /// A `depth` is the number of sequences around an item, and so of the indices that lead to it.
 class ShapeCheck {
  public:
   /// `shape` and `locate` must outlive the position.
-  ShapeCheck(IntArrayRef shape, Rules rules, Locator locate, const char* advice_if_ragged)
+  ShapeCheck(IntArrayRef shape, Rules rules, Locator locate, RaggedAdvice advice_if_ragged)
       : shape_(shape),
         index_(shape.size()),
         rules_(rules),
@@ -55,14 +66,15 @@ class ShapeCheck {
 
  private:
   /// Says that `found` is not what was expected. `error` is the type that torch.tensor raises.
-  [[noreturn]] void mismatch(size_t depth, PyObject* error, const std::string& found) const;
+  [[noreturn]] void mismatch(size_t depth, PyObject* error, const std::string& found,
+                             bool is_array = false) const;
   [[noreturn]] void refuse_sequence(py::handle object, int64_t length, size_t depth) const;
 
   IntArrayRef shape_;
   Dims index_;
   Rules rules_;
   Locator locate_;
-  const char* advice_if_ragged_;
+  RaggedAdvice advice_if_ragged_;
 };
 
 }  // namespace tde

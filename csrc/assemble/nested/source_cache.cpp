@@ -30,23 +30,14 @@ bool is_numbered(py::handle column) {
   } else {
     Interpretation source = interpret(object, traits, inquiry_);
     if (inquiry_.is_for_batch) {
-      require_agreement(object, traits, source);
+      require_one_order(object, traits);
     }
     remember(object, std::move(source));
   }
   return entries_.at(object.ptr());
 }
 
-void SourceCache::require_agreement(py::handle object, const Traits& traits,
-                                    const Reading& reading) {
-  if (!reading.time_unit.empty()) {
-    if (!time_unit_.empty() && time_unit_ != reading.time_unit) {
-      fail(PyExc_ValueError, "expected the times in ", locate_({}),
-           " to have one unit, but found '", time_unit_, "' and '", reading.time_unit,
-           "'; convert them to one first");
-    }
-    time_unit_ = reading.time_unit;
-  }
+void SourceCache::require_one_order(py::handle object, const Traits& traits) {
   if (traits.is_table || (traits.library->by_position != nullptr && !is_numbered(object)) ||
       (traits.kind == Kind::NdArray && holds_records(object))) {
     label_orders_ = label_orders_ ? label_orders_ : py::dict();
@@ -59,6 +50,8 @@ void SourceCache::require_agreement(py::handle object, const Traits& traits,
 }
 
 void SourceCache::remember(py::handle object, Interpretation source) {
+  require_one_unit(kept_time_unit_ != nullptr ? *kept_time_unit_ : time_unit_, source.time_unit,
+                   locate_);
   entries_[object.ptr()] = {hold(object), std::make_unique<Interpretation>(std::move(source))};
 }
 

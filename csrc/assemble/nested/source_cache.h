@@ -31,8 +31,12 @@ class SourceCache {
       : inquiry_{rules, dtype_given, /*is_item=*/true}, locate_(locate) {}
 
   /// From now on it reads as a batch call does, and requires that what it reads agrees in its unit
-  /// of time and in the order of its labels.
-  void read_for_batch() { inquiry_.is_for_batch = true; }
+  /// of time and in the order of its labels. `time_unit` is where a Collator keeps that, or null.
+  void read_for_batch(const ValueRequest& request, std::string* time_unit) {
+    inquiry_.is_for_batch = true;
+    inquiry_.request = request;
+    kept_time_unit_ = time_unit;
+  }
   [[nodiscard]] bool is_for_batch() const { return inquiry_.is_for_batch; }
 
   /// Reads the object as an item of a sequence, unless it has been read.
@@ -45,11 +49,12 @@ class SourceCache {
   void spare_capsules() { spares_capsules_ = true; }
 
  private:
-  void require_agreement(py::handle object, const Traits& traits, const Reading& reading);
+  void require_one_order(py::handle object, const Traits& traits);
 
   Inquiry inquiry_;
   Locator locate_;
   std::string time_unit_;
+  std::string* kept_time_unit_ = nullptr;
   py::object label_orders_;  ///< A dict, once a sample has had labels.
   bool spares_capsules_ = false;
   std::unordered_map<PyObject*, Entry> entries_;

@@ -215,6 +215,7 @@ bool Walk::admit_null(size_t depth) {
 
 /// A None that stands for a sequence is a null in each of its places.
 void Walk::visit_null(size_t depth) {
+  context_.note_null();
   note_empty();
   if (!admit_null(depth)) {
     return;
@@ -238,10 +239,11 @@ void Walk::visit_null(size_t depth) {
 void Walk::visit_unknown(py::handle object, size_t depth) {
   const Rules rules = context_.rules;
   const bool is_for_batch = context_.sources.is_for_batch();
-  const char* advice = object.is_none() && is_for_batch ? "; give nulls= a number to fill it with"
-                       : PyDict_Check(object.ptr()) && !context_.root_is_item
-                           ? "; as_tensors() converts what a dict holds"
-                           : "";
+  const char* advice =
+      object.is_none() && is_for_batch ? "; give nulls= a number to fill it with"
+      : PyDict_Check(object.ptr()) && (!context_.root_is_item || context_.nulls == nullptr)
+          ? "; as_tensors() converts what a dict holds"
+          : "";
   const bool from_numpy = classify(object).kind == Kind::NumPyScalar;
   if (from_numpy && !(dtype_.is_given() && (rules == Rules::Items || is_long_double(object)))) {
     fail(PyExc_TypeError, "torch has no dtype for the ", type_name(object), " at ",

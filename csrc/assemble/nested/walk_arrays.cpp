@@ -49,6 +49,9 @@ bool Walk::admit(ArrayView& view, ScalarType type, Kind kind, size_t depth) {
 
 void Walk::visit_ndarray(py::handle array, const Traits& traits, size_t depth) {
   const bool is_item = depth > 0 || context_.root_is_item;
+  if (traits.library->is_null && context_.sources.is_for_batch()) {
+    return visit_null(depth);
+  }
   if (traits.library->has_mask && context_.rules != Rules::Stack && is_item) {
     return visit_masked(array, traits, depth);
   }
@@ -113,14 +116,15 @@ void Walk::visit_tensor(py::handle object, size_t depth) {
   }
 }
 
-/// Inside a sequence a masked element is NaN, as in torch, which only some dtypes can hold.
+/// To a batch call a masked element is a null. Otherwise, inside a sequence, it is NaN, as in
+/// torch, which only some dtypes can hold.
 void Walk::visit_masked(py::handle object, const Traits& traits, size_t depth) {
   static Imported count_masked("numpy.ma", "count_masked");
   flush();
   const auto masked = count_masked.get()(object).cast<int64_t>();
   ArrayView view;
   const bool is_numeric = view_ndarray(object, view);
-  if (masked == 0 ? !is_numeric : context_.nulls != nullptr) {
+  if (masked == 0 ? !is_numeric : context_.sources.is_for_batch()) {
     return visit_foreign(object, traits, depth);
   }
   const ScalarType own_type = is_numeric ? view.element.type : inferred_type(Kind::Float);

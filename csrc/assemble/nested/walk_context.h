@@ -5,12 +5,15 @@
 #include "assemble/nested/dtype_inference.h"
 #include "assemble/nested/fill_value.h"
 #include "assemble/nested/precedent.h"
+#include "assemble/nested/shape_check.h"
 #include "assemble/nested/source_cache.h"
 #include "sources/libraries.h"
 
 namespace tde {
 
-constexpr const char* kAdviceForRaggedRows = "; pad() and pack() take rows of different lengths";
+constexpr RaggedAdvice kAdviceForRaggedRows{
+    "; pad() and pack() take rows of different lengths",
+    "; the arrays within one sample differ in shape, so make a batch of each by itself"};
 
 struct WalkContext {
   /// `locate` must outlive the context. With no `dtype`, it is inferred.
@@ -18,12 +21,23 @@ struct WalkContext {
       : rules(rules), locate(locate), dtype(dtype), sources(rules, dtype.has_value(), locate) {}
 
   /// Takes on the rules of stack(), pad() and their kin. The precedent may be null.
-  void serve_batch(Precedent* earlier, bool finds_subclasses) {
-    sources.read_for_batch();
+  void serve_batch(const FillValue& fill, Precedent* earlier, bool finds_subclasses) {
+    sources.read_for_batch({.dtype = dtype.is_given() ? std::optional(dtype.type()) : std::nullopt,
+                            .fills_nulls = fill.is_given()},
+                           earlier != nullptr ? &earlier->time_unit : nullptr);
+    nulls = &fill;
+    root_is_item = true;
     keeps_history = true;
     stops_at_subclass = finds_subclasses;
     precedent = earlier;
-    dtype.fall_back_on(earlier != nullptr ? earlier->type : std::nullopt);
+    dtype.follow(earlier != nullptr ? earlier->type : std::nullopt);
+  }
+
+  /// Takes in a null, whose fill gives the dtype if nothing else does.
+  void note_null() {
+    if (nulls != nullptr && nulls->is_given()) {
+      dtype.fall_back_on(dtype.type_of(nulls->kind()));
+    }
   }
 
   /// Whether it is None, or an object of a library that stands for a null, as a row of Arrow may.
@@ -50,10 +64,10 @@ struct WalkContext {
   Precedent* precedent = nullptr;
   /// Whether the root of each walk is itself an item of a sequence, as a row of a ragged batch is.
   bool root_is_item = false;
-  /// If set, None and masked entries are nulls. They take this value, or are errors if it has none.
+  /// If set, None is a null too. Nulls take this value, or are errors if there is none.
   const FillValue* nulls = nullptr;
   /// Ends the message about an item of the wrong length, with what to do about it.
-  const char* advice_if_ragged = kAdviceForRaggedRows;
+  RaggedAdvice advice_if_ragged = kAdviceForRaggedRows;
   /// If set, it is called with every host array that a walk visits.
   std::function<void(const ArrayView&)> on_array;
   /// Whether discover_shape() has ended at an array that is not on the host.

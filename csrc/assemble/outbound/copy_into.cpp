@@ -48,7 +48,7 @@ Origin read_source(py::handle source) {
 WalkContext context_for(py::handle source, std::optional<Interpretation> reading, ScalarType type) {
   WalkContext context(Rules::Exact, type, locate_in_source);
   context.takes_tensor_as_number = true;
-  context.advice_if_ragged = "";
+  context.advice_if_ragged = {""};
   if (reading) {
     context.sources.remember(source, std::move(*reading));
   }

@@ -26,19 +26,39 @@ py::object convert_source(py::handle data, FieldOptions& fields, Interpretation*
   Precedent* const precedent = fields.precedent();
   const auto convert = [&](bool stops_at_subclass) {
     WalkContext context(Rules::Exact, std::nullopt, locate);
-    context.serve_batch(precedent, stops_at_subclass && source == nullptr);
-    context.root_is_item = true;
-    context.nulls = &nulls;
+    context.serve_batch(nulls, precedent, stops_at_subclass && source == nullptr);
     context.advice_if_ragged = kAdviceForRaggedField;
     context.dtype.use_for_floats(fields.float_dtype());
     if (source != nullptr) {
       context.sources.remember(data, std::move(*source));
     }
     const DiscoveredShape found = discover_batch_shape(context, data);
+    if (fields.is_collator() && found.shape.size() <= 1) {
+      context.dtype.keep_digits();  // Each number is a field of a sample.
+    }
     const Placement placement = fields.place().from(found.device.value_or(default_tensor_device()));
     return wrap_tensor(placement.settle(assemble_dense(context, data, found.shape, placement)));
   };
   return keeping_class(data, !fields.float_dtype() && leaves_in_place(fields.place()), convert);
+}
+
+/// One tensor of a number, an array, or a sequence of those.
+py::object convert_numbers(py::handle data, FieldOptions& fields) {
+  return convert_source(data, fields, nullptr);
+}
+
+/// The result for a list of text or other objects: itself, with any fill that is text for its
+/// nulls.
+py::object pass_objects(py::handle list, FieldOptions& fields) {
+  if (Precedent* precedent = fields.precedent();
+      precedent != nullptr && !precedent->holds_objects) {
+    precedent->holds_objects = leaf_kind_of(list) == LeafKind::Objects;
+  }
+  const py::handle fill = fields.nulls();
+  if (!is_text(fill)) {
+    return hold(list);
+  }
+  return upcall::with_text_for_nulls(list, fill);
 }
 
 py::object convert_list(py::handle list, FieldOptions& fields) {
@@ -70,7 +90,7 @@ py::object convert_list(py::handle list, FieldOptions& fields) {
       return pass_objects(list, fields);
     }
   }
-  return leaves == LeafKind::Objects ? pass_objects(list, fields) : convert_numbers(list, fields);
+  return convert_values(list, leaves, fields);
 }
 
 py::object convert_tensor(py::handle object, const FieldOptions& fields) {
@@ -101,9 +121,11 @@ py::object convert_foreign(py::handle object, const Traits& traits, FieldOptions
   if (traits.kind != Kind::Other && traits.kind != Kind::NdArray) {
     return convert_numbers(object, fields);
   }
-  Interpretation source =
-      interpret(object, traits,
-                {.rules = Rules::Exact, .device = fields.place().device, .is_for_batch = true});
+  Interpretation source = interpret(object, traits,
+                                    {.rules = Rules::Exact,
+                                     .device = fields.place().device,
+                                     .is_for_batch = true,
+                                     .request = fields.request()});
   if (source.items && classify(source.items).kind == Kind::NdArray && !source.items.is(object)) {
     return convert_tree(source.items, fields);  // Its __array__ gave times, records or a mask.
   }
@@ -149,20 +171,9 @@ py::object convert_leaf(py::handle leaf, const Traits& traits, FieldOptions& fie
 
 }  // namespace
 
-py::object convert_numbers(py::handle data, FieldOptions& fields) {
-  return convert_source(data, fields, nullptr);
-}
-
-py::object pass_objects(py::handle list, FieldOptions& fields) {
-  if (Precedent* precedent = fields.precedent();
-      precedent != nullptr && !precedent->holds_objects) {
-    precedent->holds_objects = leaf_kind_of(list) == LeafKind::Objects;
-  }
-  const py::handle fill = fields.nulls();
-  if (!is_text(fill)) {
-    return hold(list);
-  }
-  return upcall::with_text_for_nulls(list, fill);
+py::object convert_values(py::handle list, LeafKind kind, FieldOptions& fields) {
+  require_one_kind(list, kind, [&](IntArrayRef index) { return fields.where(index); });
+  return kind == LeafKind::Objects ? pass_objects(list, fields) : convert_numbers(list, fields);
 }
 
 py::object fields_in_lists(py::handle list, FieldOptions& fields) {
@@ -190,7 +201,11 @@ py::object convert_tree(py::handle node, FieldOptions& fields) {
   }
   const Traits traits = classify(node);
   if (const std::optional<Dataset> dataset = Dataset::of(node, traits)) {
-    return convert_dataset(*dataset, fields);
+    // as_tensors() keeps a list of samples a list, even one that a wrapped dataset has given.
+    const bool keeps_samples = PyList_Check(node.ptr()) && !fields.is_collator() &&
+                               dataset->is_wrapped() && !dataset->has_wrapped_column();
+    return keeps_samples ? convert_tree(samples_of(*dataset), fields)
+                         : convert_dataset(*dataset, fields);
   }
   const bool may_be_branch = traits.kind == Kind::Other
                                  ? !PyList_Check(node.ptr())

@@ -2,18 +2,15 @@
 #pragma once
 
 #include "assemble/tree/field_options.h"
+#include "assemble/tree/leaf_kind.h"
 
 namespace tde {
 
 /// Converts what lies at the key that `fields` has reached, with that key's function if it has one.
 py::object convert_tree(py::handle node, FieldOptions& fields);
 
-/// One tensor of a number, an array, or a sequence of those.
-py::object convert_numbers(py::handle data, FieldOptions& fields);
-
-/// The result for a list of text or other objects: itself, with any fill that is text for its
-/// nulls.
-py::object pass_objects(py::handle list, FieldOptions& fields);
+/// One tensor of a list of numbers or arrays, or else the list itself if its `kind` is Objects.
+py::object convert_values(py::handle list, LeafKind kind, FieldOptions& fields);
 
 /// If the caller's keys reach into nested lists of mappings, a dict that has those lists for each
 /// key of theirs. Else null.

@@ -29,7 +29,7 @@ void unwrap_all(const py::list& samples) {
 }
 
 /// Makes a dict of each pandas Series, if the caller names keys inside it, as for a table's row.
-void open_labelled(const py::list& samples, const FieldOptions& fields) {
+void open_labelled(const py::list& samples, FieldOptions& fields) {
   if (samples.empty() || PyDict_CheckExact(PyList_GET_ITEM(samples.ptr(), 0)) ||
       !fields.names_key_inside() || fields.fields_named_inside().empty()) {
     return;
@@ -38,7 +38,15 @@ void open_labelled(const py::list& samples, const FieldOptions& fields) {
     const py::object sample = samples[i];
     if (const Traits traits = classify(sample); traits.library->by_position != nullptr &&
                                                 !traits.is_table && py::hasattr(sample, "items")) {
-      samples[i] = py::dict(sample.attr("items")());
+      const py::dict row(sample.attr("items")());
+      for (const auto [key, value] : row) {
+        if (is_nan(value)) {
+          if (const auto inside = fields.path().enter(key); fields.request().fills_nulls) {
+            row[key] = py::none();
+          }
+        }
+      }
+      samples[i] = row;
     }
   }
 }
@@ -96,34 +104,29 @@ LeafKind kind_of_samples(const py::list& samples) {
   return list ? kind_of_item(list) : leaf_kind_of(samples);
 }
 
-/// Raises TypeError if some samples hold numbers and others text or objects.
-void require_one_kind(const py::list& samples, LeafKind kind, FieldOptions& fields) {
-  PyTypeObject* agreed = nullptr;
-  for (int64_t i = 0; i < std::ssize(samples); ++i) {
-    const py::handle sample = PyList_GET_ITEM(samples.ptr(), i);
-    if (Py_TYPE(sample.ptr()) == agreed) {
-      continue;
-    }
-
-    // The first sample has been looked at already, unless it is a list.
-    const LeafKind own =
-        i == 0 && kind == LeafKind::Numbers && !is_null(sample) && !PyList_Check(sample.ptr())
-            ? kind
-            : kind_of_item(sample);
-    const bool has_containers_later =
-        own == LeafKind::Containers &&
-        (!PyList_Check(sample.ptr()) ||
-         first_value_in(sample) > first_value_in(soonest_list(samples)));
-    if (own != kind && own != LeafKind::Nothing && !has_containers_later) {
-      fail(PyExc_TypeError, "expected ",
-           kind == LeafKind::Numbers ? "numbers" : "text or other objects", " at ", fields.where(i),
+/// Raises TypeError if a sample has a container as soon as the others have text or other objects.
+void require_no_containers(const py::list& samples, FieldOptions& fields) {
+  const py::handle soonest = PyList_Check(PyList_GET_ITEM(samples.ptr(), 0)) || samples[0].is_none()
+                                 ? soonest_list(samples)
+                                 : py::handle();
+  const int64_t first_value = soonest ? first_value_in(soonest) : kNoValue;
+  for (int64_t i = 0; soonest && i < std::ssize(samples); ++i) {
+    const py::object sample = samples[i];
+    if (first_value_in(sample) == first_value && kind_of_item(sample) == LeafKind::Containers) {
+      fail(PyExc_TypeError, "expected text or other objects at ", fields.where(i),
            ", as in the other samples, but found ", brief_repr(sample),
            "; a function in fields takes samples that differ");
     }
-    // Text among numbers is refused as they are converted, while objects pass through unread.
-    if (own == kind && (kind == LeafKind::Numbers || PyUnicode_Check(sample.ptr()) ||
-                        PySequence_Check(sample.ptr()) == 0)) {
-      agreed = Py_TYPE(sample.ptr());
+  }
+}
+
+/// Makes a plain list of each sample that is itself the batch of a Dataset.
+void read_batches(const py::list& samples) {
+  for (size_t i = 0; i < samples.size(); ++i) {
+    const py::handle sample = PyList_GET_ITEM(samples.ptr(), i);
+    if (PyList_Check(sample.ptr()) && !PyList_CheckExact(sample.ptr()) &&
+        classify(hold(sample)).library->is_dataset) {
+      samples[i] = steal_or_throw(PySequence_List(py::object(samples[i]).ptr()));
     }
   }
 }
@@ -155,10 +158,12 @@ py::object model_of(const py::list& samples, LeafKind kind, const Precedent* pre
 
 py::object convert_batch(py::handle batch, FieldOptions& fields) {
   const Traits traits = classify(batch);
-  const bool is_columns = Dataset::of(batch, traits) ||
-                          (traits.kind != Kind::ListOrTuple && !PyList_Check(batch.ptr()) &&
-                           (traits.is_table || is_array_or_number(batch, traits) ||
-                            !traits.is_sequence || Container::of(batch, traits)));
+  if (const std::optional<Dataset> dataset = Dataset::of(batch, traits)) {
+    return convert_tree(dataset->wrap(), fields);
+  }
+  const bool is_columns = traits.kind != Kind::ListOrTuple && !PyList_Check(batch.ptr()) &&
+                          (traits.is_table || is_array_or_number(batch, traits) ||
+                           !traits.is_sequence || Container::of(batch, traits));
   if (is_columns) {
     return convert_tree(batch, fields);
   }
@@ -182,6 +187,7 @@ py::object convert_samples(py::handle column, FieldOptions& fields) {
     return call_field_function(function, samples, fields);
   }
   const auto convert = [&](py::handle inner) { return convert_samples(inner, fields); };
+  read_batches(samples);
   open_labelled(samples, fields);
   const LeafKind kind = kind_of_samples(samples);
   if (kind != LeafKind::Numbers) {
@@ -200,9 +206,10 @@ py::object convert_samples(py::handle column, FieldOptions& fields) {
   if (fields.categories() || (kind != LeafKind::Numbers && kind != LeafKind::Objects)) {
     return convert_tree(samples, fields);
   }
-  require_one_kind(samples, kind, fields);
-  return kind == LeafKind::Numbers ? convert_numbers(samples, fields)
-                                   : pass_objects(samples, fields);
+  if (kind == LeafKind::Objects) {
+    require_no_containers(samples, fields);
+  }
+  return convert_values(samples, kind, fields);
 }
 
 py::object collate_batch(py::handle batch, const TreeArguments& arguments, bool is_for_parent) {

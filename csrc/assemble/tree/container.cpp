@@ -24,6 +24,21 @@ py::object tuple_of(py::handle iterable) {
   return steal_or_throw(PySequence_Tuple(iterable.ptr()));
 }
 
+/// A copy of the object's __dict__, which is empty if it has none.
+py::dict attributes_of(py::handle object) {
+  static PyObject* const dict_attribute = intern("__dict__");
+  const py::object attributes = optional_attribute(object, dict_attribute);
+  return attributes ? py::dict(attributes.attr("copy")()) : py::dict();
+}
+
+/// Whether an attribute is only what a cached_property has worked out from the others.
+bool is_cached(py::handle object, py::handle name) {
+  static Imported cached_property("functools", "cached_property");
+  const py::object member = hold(
+      PyUnicode_Check(name.ptr()) ? _PyType_Lookup(Py_TYPE(object.ptr()), name.ptr()) : nullptr);
+  return member && py::isinstance(member, cached_property.get());
+}
+
 }  // namespace
 
 py::object rebuild_mapping(py::handle model, py::dict items, bool by_update) {
@@ -174,6 +189,14 @@ std::optional<Container> Container::of(py::handle node, const Traits& traits) {
       children.append(child);
     }
   }
+  // What __post_init__ or later code has set belongs to this instance just as its fields do.
+  for (const auto [name, child] : attributes_of(node)) {
+    if (!keys.contains(name) && !is_cached(node, name) &&
+        !(PyUnicode_Check(name.ptr()) && name.cast<std::string_view>().starts_with("__"))) {
+      keys.append(name);
+      children.append(child);
+    }
+  }
   return Container(Form::Dataclass, node, tuple_of(keys), tuple_of(children));
 }
 
@@ -226,6 +249,11 @@ py::object Container::build(KeyPath& path, c10::function_ref<py::object(int64_t)
   if (form_ == Form::Dataclass) {
     // Its __init__ may check or convert its arguments, and a frozen one refuses a plain setattr.
     py::object clone = shallow_copy.get()(node_);
+    for (const auto attribute : attributes_of(clone)) {
+      if (is_cached(clone, attribute.first)) {
+        clone.attr("__dict__").attr("pop")(attribute.first);
+      }
+    }
     for (int64_t i = 0; i < size(); ++i) {
       if (PyObject_GenericSetAttr(clone.ptr(), key(i).ptr(), converted(i).ptr()) != 0) {
         throw py::error_already_set();

@@ -20,8 +20,8 @@ PlaceOptions on_host() {
   return {.device = c10::kCPU};
 }
 
-Container container_of(const Dataset& dataset) {
-  std::optional<Container> container = Container::of(dataset.model(), classify(dataset.model()));
+Container container_of(const Dataset& dataset, py::handle model) {
+  std::optional<Container> container = Container::of(model, classify(model));
   TORCH_CHECK(container && container->size() == dataset.field_count(),
               "the class of this Dataset's samples no longer has the same fields");
   return std::move(*container);
@@ -31,14 +31,41 @@ py::object convert_fields(const Dataset& dataset, FieldOptions& fields) {
   if (fields.categories()) {
     refuse_table_of_categories(fields);
   }
-  const py::handle model = dataset.model();
+  const int64_t count = dataset.rows().count();
+  const py::handle model = count > 0 ? dataset.model_of_row(0) : dataset.model();
   // A class that knows the size of its batch learns it from the samples.
-  const py::object samples = PyDict_CheckExact(model.ptr()) || !dataset.has_names()
-                                 ? py::none()
-                                 : py::make_tuple(model) * py::int_(dataset.rows().count());
-  return container_of(dataset).build(
-      fields.path(), [&](int64_t i) { return convert_tree(dataset.field(i).wrap(), fields); },
-      samples);
+  py::object samples = py::none();
+  if (!PyDict_CheckExact(model.ptr()) && dataset.has_names()) {
+    samples = py::tuple(count);
+    for (int64_t row = 0; row < count; ++row) {
+      PyTuple_SET_ITEM(samples.ptr(), row, dataset.model_of_row(row).inc_ref().ptr());
+    }
+  }
+  const py::object batch =
+      container_of(dataset, model)
+          .build(
+              fields.path(),
+              [&](int64_t i) { return convert_tree(dataset.field(i).wrap(), fields); }, samples);
+  return dataset.gaps().is_none() || !PyDict_CheckExact(batch.ptr())
+             ? batch
+             : upcall::in_order_of_first(batch, dataset.gaps(),
+                                         Dataset::indices_of(dataset.rows()));
+}
+
+py::object convert_rows(const Dataset& dataset, FieldOptions& fields) {
+  const auto locate = [&](IntArrayRef index) { return fields.where(index); };
+  PickedRows picked = dataset.read(fields.request(), locate);
+  if (picked.taken) {
+    const bool are_samples = PyList_CheckExact(picked.taken.ptr()) && py::len(picked.taken) > 0;
+    return are_samples ? convert_samples(picked.taken, fields) : convert_tree(picked.taken, fields);
+  }
+  if (picked.array && !fields.categories()) {
+    const ScalarType type = fields.dtype_for(picked.array->view.element.type);
+    return wrap_tensor(array_to_tensor(std::move(*picked.array), type, locate, fields.place()));
+  }
+  return convert_column({picked.array ? column_of_picks(std::move(*picked.array), locate)
+                                      : std::move(*picked.column)},
+                        fields);
 }
 
 py::list rows_of_tensor(at::Tensor batch) {
@@ -93,27 +120,32 @@ OwnedColumn column_of_picks(PickedArray array, Locator locate) {
 }
 
 py::object convert_dataset(const Dataset& dataset, FieldOptions& fields) {
+  const bool has_samples = dataset.is_wrapped() && dataset.rows().count() > 0;
+  // The options can make a row of a tuple or fields of a list, which the columns did not foresee.
+  if (has_samples && (dataset.has_fields() ? classify(dataset.model()).kind == Kind::ListOrTuple &&
+                                                 fields.categories()
+                                           : fields.names_key_inside())) {
+    return convert_samples(samples_of(dataset), fields);
+  }
   if (dataset.has_fields()) {
     return convert_fields(dataset, fields);
   }
-  const auto locate = [&](IntArrayRef index) { return fields.where(index); };
-  PickedRows picked = dataset.read();
-  if (picked.taken) {
-    const bool are_samples = PyList_CheckExact(picked.taken.ptr()) && py::len(picked.taken) > 0;
-    return are_samples ? convert_samples(picked.taken, fields) : convert_tree(picked.taken, fields);
+  try {
+    return convert_rows(dataset, fields);
+  } catch (const py::error_already_set& error) {
+    if (!has_samples || !dataset.has_wrapped_column() || !error.matches(PyExc_ValueError)) {
+      throw;
+    }
   }
-  if (picked.array && !fields.categories()) {
-    fields.nulls();  // Its key counts as met, whether or not it has any.
-    const ScalarType type = fields.dtype_for(picked.array->view.element.type);
-    return wrap_tensor(array_to_tensor(std::move(*picked.array), type, locate, fields.place()));
-  }
-  return convert_column({picked.array ? column_of_picks(std::move(*picked.array), locate)
-                                      : std::move(*picked.column)},
-                        fields);
+  // Nulls or uneven rows have no tensor. The samples decide whether that is an error, and which.
+  return convert_samples(samples_of(dataset), fields);
 }
 
 py::list samples_of(const Dataset& dataset, bool keeps_digits) {
   if (!dataset.has_fields()) {
+    if (dataset.is_wrapped()) {
+      return dataset.wrapped_samples();
+    }
     PickedRows picked = dataset.read();
     if (picked.array) {
       const ScalarType type = picked.array->view.element.type;
@@ -129,11 +161,14 @@ py::list samples_of(const Dataset& dataset, bool keeps_digits) {
   for (int64_t i = 0; i < dataset.field_count(); ++i) {
     columns.push_back(samples_of(dataset.field(i), keeps_digits));
   }
-  const Container container = container_of(dataset);
+  const Container common = container_of(dataset, dataset.model());
   KeyPath path;
   py::list samples;
   for (int64_t row = 0; row < dataset.rows().count(); ++row) {
-    samples.append(container.build(path, [&](int64_t i) { return py::object(columns[i][row]); }));
+    const auto field = [&](int64_t i) { return py::object(columns[i][row]); };
+    const py::handle model = dataset.model_of_row(row);
+    samples.append(model.is(dataset.model()) ? common.build(path, field)
+                                             : container_of(dataset, model).build(path, field));
   }
   const py::handle gaps = dataset.gaps();
   return gaps.is_none()

@@ -9,8 +9,9 @@ namespace tde {
 /// The caller has already dealt with a function for the Dataset's own key.
 py::object convert_dataset(const Dataset& dataset, FieldOptions& fields);
 
-/// Each has the source's structure, with tensors of its own for its numbers. If it `keeps_digits`,
-/// Python's floats are float64, and else of the dtype that a batch would have.
+/// Those of a wrapped dataset are what it gives itself. Any other has the source's structure, with
+/// tensors of its own for its numbers. If it `keeps_digits`, Python's floats are then float64, and
+/// else of the dtype that a batch would have.
 py::list samples_of(const Dataset& dataset, bool keeps_digits = true);
 
 /// The picked rows of an array of any rank, as a column to look up in a list of categories.

@@ -2,6 +2,7 @@
 
 #include "assemble/columns/categorical.h"
 #include "assemble/columns/to_list.h"
+#include "assemble/tree/collator.h"
 #include "assemble/tree/dataset_tree.h"
 #include "assemble/tree/table.h"
 #include "runtime/upcalls.h"
@@ -24,9 +25,10 @@ py::object own_nulls_of(py::handle function) {
 }
 
 /// The advice to give `nulls` would puzzle a caller who has, to the outer call.
-py::object call_own_function(py::handle function, py::handle column, FieldOptions& fields) {
+py::object call_own_function(py::handle function, py::handle column, bool is_wrapped,
+                             FieldOptions& fields) {
   try {
-    return function(column);
+    return is_wrapped ? upcall::call_with_samples(function, column) : function(column);
   } catch (py::error_already_set& error) {
     const std::string message =
         error.matches(PyExc_ValueError) ? std::string(py::str(error.value())) : "";
@@ -78,7 +80,10 @@ class RaggedCategories {
     }
     const Traits traits = classify(item);
     if (traits.kind == Kind::Other || traits.kind == Kind::NdArray) {
-      const Columnar read = read_columnar(item, traits);
+      Columnar read = read_columnar(item, traits);
+      if (read.array && !read.time_unit.empty()) {
+        read.column = column_of_array(read);
+      }
       if (read.column) {
         const py::list rows = list_of_column(read.column->column, Py_None,
                                              [&](IntArrayRef) { return fields_.where(); });
@@ -127,10 +132,13 @@ py::object encode_rows(py::handle column, py::handle nulls, FieldOptions& fields
   const Traits traits = classify(column);
   std::optional<OwnedColumn> stored;
   if (const std::optional<Dataset> dataset = Dataset::of(column, traits)) {
+    if (dataset->has_fields() && dataset->is_wrapped()) {
+      return encode_rows(samples_of(*dataset), nulls, fields);
+    }
     if (dataset->has_fields()) {
       refuse_table_of_categories(fields);
     }
-    PickedRows picked = dataset->read();
+    PickedRows picked = dataset->read(fields.request(), locate);
     if (picked.taken) {
       return encode_rows(picked.taken, nulls, fields);
     }
@@ -171,9 +179,19 @@ bool is_batch_call(py::handle function) {
 }
 
 py::object call_field_function(py::handle function, py::handle column, FieldOptions& fields) {
+  const Traits traits = classify(column);
+  const std::optional<Dataset> dataset = traits.library->is_dataset && !PyList_Check(column.ptr())
+                                             ? Dataset::of(column, traits)
+                                             : std::nullopt;
+  const bool is_wrapped = dataset && dataset->is_wrapped();
+  if (is_wrapped && !dataset->has_fields() &&
+      (!dataset->has_wrapped_column() ||
+       (fields.categories() && dataset->read(fields.request()).taken))) {
+    return convert_samples(samples_of(*dataset), fields);
+  }
   const py::object own_nulls = own_nulls_of(function);
   if (!own_nulls) {
-    return fields.call([&] { return call_own_function(function, column, fields); });
+    return fields.call([&] { return call_own_function(function, column, is_wrapped, fields); });
   }
   const py::handle given = fields.nulls();
   py::object nulls = own_nulls.is_none() ? hold(given) : own_nulls;

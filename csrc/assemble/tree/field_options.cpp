@@ -1,5 +1,6 @@
 #include "assemble/tree/field_options.h"
 
+#include "assemble/columns/to_list.h"
 #include "assemble/tree/leaves.h"
 #include "core/convert/to_tensor.h"
 #include "runtime/torch_python.h"
@@ -73,6 +74,13 @@ py::handle FieldOptions::function() {
 py::handle FieldOptions::nulls() {
   const py::handle own = nulls_.find_nearest(path_);
   return own ? own : arguments_.nulls;
+}
+
+ValueRequest FieldOptions::request() {
+  const bool is_categorical = categories_.has(path_);
+  return {.float_dtype = float_dtype(),
+          .fills_nulls = !nulls().is_none() && (is_categorical || !is_text(nulls())),
+          .finds_categories = is_categorical};
 }
 
 bool FieldOptions::has_nulls_within() {

@@ -45,6 +45,7 @@ class FieldOptions {
   py::list optional_keys();
   /// Whether an earlier batch had the present key, or `fields` or `categories` names it.
   bool is_expected();
+  [[nodiscard]] bool is_collator() const { return bool(arguments_.precedents); }
   /// What earlier batches had at the present key. Null unless a Collator is asking.
   Precedent* precedent();
   /// The list of its values, or null if it is not categorical.
@@ -58,6 +59,8 @@ class FieldOptions {
   /// key.
   py::object call(c10::function_ref<py::object()> function);
   [[nodiscard]] std::optional<ScalarType> float_dtype() const { return arguments_.float_dtype; }
+  /// What is going to be done with the values of a leaf at the present key.
+  ValueRequest request();
   /// The dtype of a leaf whose own is `type`.
   [[nodiscard]] ScalarType dtype_for(ScalarType type) const {
     return c10::isFloatingType(type) ? arguments_.float_dtype.value_or(type) : type;

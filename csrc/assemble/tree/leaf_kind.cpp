@@ -91,8 +91,11 @@ LeafKind kind_of_item(py::handle item, int64_t depth) {
   if (depth > kMaxDims) {
     return LeafKind::Numbers;  // Their walk refuses a cycle.
   }
-  if (PyList_Check(item.ptr()) || (depth > 0 && PyTuple_CheckExact(item.ptr()))) {
+  if (PyList_CheckExact(item.ptr()) || (depth > 0 && PyTuple_CheckExact(item.ptr()))) {
     return leaf_kind_of(item, depth + 1);
+  }
+  if (PyList_Check(item.ptr())) {  // A subclass may not have read its items yet.
+    return leaf_kind_of(steal_or_throw(PySequence_List(item.ptr())), depth + 1);
   }
   if (PyDict_CheckExact(item.ptr()) || PyTuple_CheckExact(item.ptr())) {
     return LeafKind::Containers;
@@ -128,6 +131,29 @@ LeafKind leaf_kind_of(py::handle list, int64_t depth) {
     check_signals();
   }
   return has_nan ? LeafKind::Numbers : LeafKind::Nothing;
+}
+
+void require_one_kind(py::handle list, LeafKind kind, Locator locate) {
+  const LeafKind other = kind == LeafKind::Objects ? LeafKind::Numbers : LeafKind::Objects;
+  const PyTypeObject* agreed = nullptr;
+  for (int64_t i = 0; i < PyList_GET_SIZE(list.ptr()); ++i) {
+    if (Py_TYPE(PyList_GET_ITEM(list.ptr(), i)) == agreed) {
+      continue;
+    }
+    const py::object item = hold(PyList_GET_ITEM(list.ptr(), i));
+    const LeafKind own = is_nan(item) ? LeafKind::Nothing : kind_of_item(item);
+    if (own == other) {
+      fail(PyExc_TypeError, "expected ",
+           kind == LeafKind::Objects ? "text or other objects" : "numbers", " at ", locate(i),
+           ", as in the other rows, but found ", brief_repr(item),
+           "; a function in fields takes rows that differ");
+    }
+    // Text among numbers is refused as they are converted, while objects pass through unread.
+    if (own == kind && (kind == LeafKind::Numbers || PyUnicode_Check(item.ptr()) ||
+                        PySequence_Check(item.ptr()) == 0)) {
+      agreed = Py_TYPE(item.ptr());
+    }
+  }
 }
 
 }  // namespace tde

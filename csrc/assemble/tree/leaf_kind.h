@@ -1,6 +1,7 @@
 // Tells what the batch calls convert from what they take apart, and from what they pass through.
 #pragma once
 
+#include "core/model/value_range.h"
 #include "sources/classify.h"
 
 namespace tde {
@@ -20,5 +21,10 @@ enum class LeafKind : uint8_t { Nothing, Numbers, Containers, Objects };
 LeafKind leaf_kind_of(py::handle list, int64_t depth = 0);
 /// The same for one item of such a list.
 LeafKind kind_of_item(py::handle item, int64_t depth = 0);
+
+/// The one rule for whether a column is numbers or text: all of its values must agree. Raises
+/// TypeError if `kind`, which is that of one item of `list`, is Numbers and another's is Objects,
+/// or the reverse.
+void require_one_kind(py::handle list, LeafKind kind, Locator locate);
 
 }  // namespace tde

@@ -2,6 +2,7 @@
 
 #include <ranges>
 #include "assemble/batch/column_to_tensor.h"
+#include "assemble/batch/row_source.h"
 #include "assemble/columns/categorical.h"
 #include "assemble/columns/to_list.h"
 #include "assemble/tree/as_tensors.h"
@@ -49,11 +50,11 @@ bool is_filled_with_numbers(const Column& leaf, py::handle nulls) {
   return row == rows.count;
 }
 
-py::object convert_plain_array(py::handle array, const Library& library, FieldOptions& fields) {
-  fields.nulls();
+py::object convert_plain_array(const Columnar& read, const Library& library, FieldOptions& fields) {
   if (fields.categories()) {
-    return convert_column(column_of_ndarray(array), fields);
+    return convert_column(column_of_array(read), fields);
   }
+  const py::handle array = read.array;
   Refusal refusal;
   std::optional<ArrayView> view = read_ndarray(array, refusal).view;
   if (!view) {
@@ -62,6 +63,8 @@ py::object convert_plain_array(py::handle array, const Library& library, FieldOp
          "; convert with .astype() first");
   }
   if (Precedent* precedent = fields.precedent()) {
+    require_one_unit(precedent->time_unit, read.time_unit,
+                     [&](IntArrayRef) { return fields.where(); });
     precedent->type = fields.dtype_for(view->element.type);
   }
   view->read_only = view->read_only || library.immutable;
@@ -77,42 +80,49 @@ void refuse_table_of_categories(const FieldOptions& fields) {
 
 py::object convert_column(StoredColumn stored, FieldOptions& fields) {
   const py::handle nulls = fields.nulls();
-  const py::handle categories = fields.categories();
   const auto locate = [&](IntArrayRef index) { return fields.where(index); };
+  const auto finish = [is_scalar = stored.is_scalar](const at::Tensor& result) {
+    return wrap_tensor(is_scalar ? result.select(0, 0) : result);
+  };
+  if (fields.categories()) {
+    return finish(assemble_categories(stored.column, fields.kept_categories(), nulls, locate,
+                                      fields.place()));
+  }
   Column& leaf = stored.column.leaf();
-  Precedent* const precedent = categories ? nullptr : fields.precedent();
-  const Precedent earlier = precedent != nullptr ? *precedent : Precedent();
-  if (!categories && !earlier.holds_objects && is_filled_with_numbers(leaf, nulls)) {
+  Precedent* const precedent = fields.precedent();
+  const bool held_objects = precedent != nullptr && precedent->holds_objects;
+  if (!held_objects && is_filled_with_numbers(leaf, nulls)) {
     leaf.form = Column::Form::Nulls;
     leaf.element = {ScalarType::Double};
   }
-  const bool has_no_type = leaf.form == Column::Form::Nulls;
-  if (has_no_type && earlier.type) {
-    leaf.element = {*earlier.type};
-  } else if (precedent != nullptr && leaf.has_numbers() && !has_no_type) {
-    precedent->type = fields.dtype_for(leaf.natural_type());
-  }
-  if (!categories && (!leaf.has_numbers() || (has_no_type && earlier.holds_objects))) {
+  const FillValue fill(is_text(nulls) || !leaf.has_numbers() ? Py_None : nulls, "nulls");
+  const bool stays_none = leaf.form == Column::Form::Nulls &&
+                          (held_objects || (!fill.is_given() && !stored.column.has_lists()));
+  if (!leaf.has_numbers() || stays_none) {
     const py::list rows = list_of_column(stored.column, nulls, locate);
-    if (precedent != nullptr && !earlier.holds_objects) {
+    if (precedent != nullptr && !held_objects) {
       precedent->holds_objects = leaf_kind_of(rows) == LeafKind::Objects;
     }
     return stored.is_scalar ? py::object(rows[0]) : py::object(rows);
   }
 
-  const ScalarType type = fields.dtype_for(leaf.natural_type());
-  const bool is_scalar = stored.is_scalar;
-  const at::Tensor result =
-      categories ? assemble_categories(stored.column, fields.kept_categories(), nulls, locate,
-                                       fields.place())
-                 : column_to_tensor(std::move(stored), type, is_text(nulls) ? Py_None : nulls,
-                                    locate, fields.place());
-  return wrap_tensor(is_scalar ? result.select(0, 0) : result);
+  DtypeInference dtype(std::nullopt);
+  dtype.use_for_floats(fields.float_dtype());
+  if (fields.is_collator() && !stored.column.has_lists()) {
+    dtype.keep_digits();  // Each number is a field of a sample.
+  }
+  const ScalarType type = type_of_leaf(leaf, dtype, fill, precedent);
+  if (precedent != nullptr && leaf.form != Column::Form::Nulls) {
+    require_one_unit(precedent->time_unit, leaf.time_unit, locate);
+    precedent->type = type;
+  }
+  return finish(column_to_tensor(std::move(stored), type, fill.number(), locate, fields.place()));
 }
 
 py::object convert_columnar(py::handle object, const Traits& traits, FieldOptions& fields) {
+  const ValueRequest request = fields.request();
   Columnar read;
-  fields.naming_key([&] { read = read_columnar(object, traits); });
+  fields.naming_key([&] { read = read_columnar(object, traits, request); });
   if (read.members) {
     return convert_members(read.members, fields);
   }
@@ -126,18 +136,11 @@ py::object convert_columnar(py::handle object, const Traits& traits, FieldOption
     return convert_column(std::move(*read.column), fields);
   }
   if (read.array) {
-    return convert_plain_array(read.array, *traits.library, fields);
+    return convert_plain_array(read, *traits.library, fields);
   }
   if (read.rows) {
-    fields.nulls();
-    if (fields.categories()) {
-      return convert_categories(read.rows, fields);
-    }
-    // One row of text among numbers makes it a column of objects, wherever that row is.
-    const bool has_objects =
-        PyList_Check(read.rows.ptr()) && std::any_of(read.rows.begin(), read.rows.end(),
-                                                     [](py::handle row) { return is_text(row); });
-    return has_objects ? pass_objects(read.rows, fields) : convert_tree(read.rows, fields);
+    return fields.categories() ? convert_categories(read.rows, fields)
+                               : convert_tree(read.rows, fields);
   }
   return {};
 }

@@ -57,6 +57,12 @@ struct ArrayView : Block {
   [[nodiscard]] bool on_host() const { return device.device_type == kDLCPU; }
 };
 
+/// A column, and what keeps its memory alive.
+struct OwnedColumn {
+  Column column;
+  Owner owner;
+};
+
 /// The device of the tensor that shares `view`.
 c10::Device device_of(const ArrayView& view);
 

@@ -52,7 +52,9 @@ Column Column::of_numbers(const std::byte* data, Element element, int64_t length
 
 ScalarType Column::natural_type() const {
   if (!is_weakly_typed) {
-    return promoted_type != ScalarType::Undefined ? promoted_type : element.type;
+    return sample_type != ScalarType::Undefined     ? sample_type
+           : promoted_type != ScalarType::Undefined ? promoted_type
+                                                    : element.type;
   }
   const ScalarType real = c10::get_default_dtype_as_scalartype();
   return c10::isComplexType(element.type) ? c10::toComplexType(real) : real;

@@ -94,6 +94,17 @@ struct ColumnType {
   bool is_weakly_typed = false;
   /// The dtype that its numbers promote to, if they had several and are stored in a wider one.
   ScalarType promoted_type = ScalarType::Undefined;
+  /// The dtype that its numbers have in the samples of the dataset that it is a column of, if that
+  /// dataset converts them as it reads.
+  ScalarType sample_type = ScalarType::Undefined;
+  /// Whether its dtype was found from Python objects, so that other rows might have given another.
+  bool is_inferred = false;
+  bool nan_is_missing = false;  ///< Whether NaN is a null wherever nulls have a fill, as in pandas.
+  /// If its doubles are only the nearest to some decimals, the form in which the heap of each chunk
+  /// has the exact values: as Arrow's integers of `decimal_bytes`, or as pointers to Python
+  /// objects.
+  enum class Exact : uint8_t { None, Stored, Objects } decimals = Exact::None;
+  int64_t decimal_bytes = 0;
 };
 
 struct Column : ColumnType {
@@ -104,7 +115,7 @@ struct Column : ColumnType {
   bool is_selection = false;
   /// For a selection whose child has several chunks, the chunk that each code counts in.
   const uint32_t* picked_chunks = nullptr;
-  /// For each chunk of Strings or StringViews that has rows, the buffers that hold their bytes.
+  /// For each chunk of strings or decimals that has rows, the buffers that hold their bytes.
   std::vector<Heaps> heaps;
   /// Chunk i of each child holds just the rows that chunk i here refers to, unless said above.
   c10::SmallVector<Chunk, 1> chunks;
@@ -136,6 +147,7 @@ struct Column : ColumnType {
 
   /// The dtype that the numbers of a leaf get, if the caller names none.
   [[nodiscard]] ScalarType natural_type() const;
+  [[nodiscard]] bool holds_decimals() const { return decimals != Exact::None; }
   [[nodiscard]] bool holds_times() const { return !time_unit.empty(); }
   /// The column under all levels of lists and indirection.
   [[nodiscard]] const Column& leaf() const {

@@ -1,0 +1,213 @@
+"""Wraps Hugging Face's datasets. A batch call reads the Arrow data, and a sample is what `dataset[row]` is.
+
+Numbers, text and lists of them are made into samples here, a column at a time. Whatever else a column holds,
+and any row that is not regular, goes to the library's own formatter.
+"""
+
+import functools
+import itertools
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import torch
+from datasets import Dataset
+from datasets.features.features import require_decoding
+from datasets.formatting import get_formatter
+
+from .. import _C
+from .._adapters.datasets import chosen_columns
+from .forms import Fields, Foreign, Rows, Wrapped
+from .samples import are_same, column_of
+from .taking import column_rows
+
+_TABLE_FORMATS = ("arrow", "pandas", "polars")
+
+
+class HubColumn(NamedTuple):
+    column: Any
+    """A ChunkedArray."""
+    format: str | None
+    options: dict[str, Any]
+
+
+def refusal_of(data: Any) -> str | None:
+    """Why its samples cannot be made from its Arrow data alone."""
+    if data.format["type"] == "custom":
+        return (
+            "cannot gather from a Hugging Face dataset that has a transform, which works on Python samples; "
+            "give the dataset to the DataLoader as it is"
+        )
+    for name in chosen_columns(data):
+        if require_decoding(data.features[name]):
+            return (
+                f"cannot gather the column {name!r} of a Hugging Face dataset, which would decode it as "
+                f"{data.features[name]}; give the dataset to the DataLoader as it is, or remove that column"
+            )
+    return None
+
+
+def is_table(data: Any) -> bool:
+    """Whether its format makes it a table, which gives a DataLoader no samples."""
+    return data.format["type"] in _TABLE_FORMATS
+
+
+def in_its_order(rows: Rows, data: Any) -> Rows:
+    """`rows` are those of the table under a dataset, which may have been shuffled or filtered."""
+    return rows if data._indices is None else rows.select(data._indices.column(0).to_numpy())
+
+
+def open_dataset(data: Any) -> Rows:
+    chosen, table = data.format, data.data.table
+    formatted = [name for name in data.column_names if chosen["columns"] is None or name in chosen["columns"]]
+    columns = {name: HubColumn(table[name], chosen["type"], chosen["format_kwargs"]) for name in formatted}
+    for name in chosen_columns(data):
+        columns.setdefault(name, HubColumn(table[name], None, {}))
+    return in_its_order(_open_fields(columns, len(table)), data)
+
+
+def _dataset_under(column: Any) -> Any:
+    source = column.source
+    return (
+        source.select_columns(column.column_name) if isinstance(source, Dataset) else _dataset_under(source)
+    )
+
+
+def open_column_object(column: Any) -> Rows:
+    """For what `dataset["name"]` gives."""
+    source = column.source
+    whole = (
+        open_dataset(_dataset_under(column)) if isinstance(source, Dataset) else open_column_object(source)
+    )
+    opened = column_of(whole, column.column_name)
+    return Rows(opened._source, opened._rows)
+
+
+def refusal_of_column(column: Any) -> str | None:
+    return refusal_of(_dataset_under(column))
+
+
+def dataset_of_column(column: Any) -> Any:
+    """For a batch call that is given one. None if it has to be read item by item."""
+    return None if len(column) == 0 or refusal_of_column(column) else open_column_object(column).dataset()
+
+
+def _open_fields(columns: dict[str, HubColumn], length: int) -> Rows:
+    opened = tuple(map(open_column, columns.values()))
+    return Rows.whole(Fields(dict.fromkeys(columns), tuple(columns), opened, is_wrapped=True), length)
+
+
+def open_column(origin: HubColumn) -> Rows:
+    column = origin.column
+    if origin.format is None and pa.types.is_struct(column.type) and column.null_count == 0:
+        fields = zip(column.type, column.flatten(), strict=True)
+        return _open_fields({field.name: origin._replace(column=each) for field, each in fields}, len(column))
+    formatter = get_formatter(origin.format, **origin.options)
+    by_library = Foreign(origin, functools.partial(_take_formatted, formatter, column_rows(column)))
+    wrapped = _read_natively(origin, by_library)
+    # Another version of the library may format in another way.
+    first = torch.arange(min(len(column), 1), device="cpu")
+    if wrapped is None or not are_same(wrapped.samples.take(first), by_library.take(first)):
+        wrapped = Wrapped(by_library)
+    return Rows.whole(wrapped, len(column))
+
+
+def _take_formatted(formatter: Any, rows: Foreign, origin: HubColumn, indices: torch.Tensor) -> list[Any]:
+    taken = rows.take(indices)
+    if origin.format is None:
+        return list(taken.to_pylist())
+    # Row by row, as a null in one row would change the dtype of all that are formatted with it.
+    return [formatter.format_row(pa.Table.from_arrays([row], ["value"]))["value"] for row in taken.chunks]
+
+
+def _is_list(kind: Any) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+
+
+def _has_nulls(array: Any) -> bool:
+    array = getattr(array, "storage", array)
+    return array.null_count > 0 or (_is_list(array.type) and _has_nulls(array.values))
+
+
+def _read_natively(origin: HubColumn, by_library: Foreign) -> Wrapped | None:
+    column, leaf, depth = origin.column, origin.column.type, 0
+    if getattr(leaf, "extension_name", "").startswith("datasets.features.features.Array"):
+        if any(map(_has_nulls, column.chunks)):
+            return None
+        leaf = leaf.storage_type
+    while _is_list(leaf):
+        leaf, depth = leaf.value_type, depth + 1
+    is_text = leaf in (pa.string(), pa.large_string())
+    is_float = leaf in (pa.float32(), pa.float64())
+    if not (is_text or is_float or pa.types.is_integer(leaf) or leaf == pa.bool_()):
+        return None
+    data = _C._take_apart(column)
+    stored = Rows(data._source, data._rows)
+    if origin.format is None:
+        kind = float if is_float else torch.int64 if pa.types.is_integer(leaf) else None
+        return Wrapped(Foreign(origin, functools.partial(_take_plain, stored)), stored.source, "python", kind)
+    if origin.format not in ("torch", "numpy") or leaf == pa.uint64():
+        return None
+    if is_text:
+        is_regular = depth == 0 or origin.format == "torch"
+        return Wrapped(Foreign(origin, functools.partial(_take_text, stored))) if is_regular else None
+    dtype = _dtype_of_samples(origin, leaf, depth, stored)
+    if dtype is None:
+        return None
+    samples = Foreign(origin, functools.partial(_take_arrays, stored, depth, dtype, by_library))
+    if any(map(_has_nulls, column.chunks)):  # The format makes NaN of some, and a float of what holds them.
+        return Wrapped(samples)
+    is_scalar = origin.format == "numpy" and depth == 0
+    return Wrapped(samples, stored.source, None if is_scalar else "arrays", dtype)
+
+
+def _dtype_of_samples(origin: HubColumn, leaf: Any, depth: int, stored: Rows) -> torch.dtype | None:
+    """None if the format's options are for the library to follow."""
+    usual = torch.bool if leaf == pa.bool_() else torch.int64 if pa.types.is_integer(leaf) else torch.float32
+    if origin.format == "numpy":
+        own = _C.stack(stored.select([]).dataset(), device="cpu").dtype if depth == 0 else usual
+        return None if origin.options else own
+    named = origin.options.get("dtype", usual)
+    is_known = named in (usual, torch.float16, torch.bfloat16, torch.float32, torch.float64)
+    return named if is_known and origin.options.keys() <= {"dtype"} else None
+
+
+def _take_plain(stored: Rows, origin: HubColumn, indices: torch.Tensor) -> list[Any]:
+    return _C._python_rows(*stored.select(indices))
+
+
+def _take_text(stored: Rows, origin: HubColumn, indices: torch.Tensor) -> list[Any]:
+    """A single string passes through an array of NumPy's, which drops the NULs at its end."""
+    kind = np.str_ if origin.format == "numpy" else str
+    return [
+        kind(row.rstrip("\0")) if type(row) is str else row for row in _take_plain(stored, origin, indices)
+    ]
+
+
+def _take_arrays(
+    stored: Rows,
+    depth: int,
+    dtype: torch.dtype,
+    by_library: Foreign,
+    origin: HubColumn,
+    indices: torch.Tensor,
+) -> list[Any]:
+    is_numpy = origin.format == "numpy"
+    call: Any = _C.pack if depth > 0 else _C.stack
+    try:
+        batch = call(stored.select(indices).dataset(), dtype=dtype, **({"device": "cpu"} if is_numpy else {}))
+    except ValueError:  # Some row has a null, or its inner lists are not as long as the others.
+        if len(indices) == 1:
+            return list(by_library.take(indices))  # type: ignore[call-overload]
+        parts = indices.chunk(8)
+        return [row for part in parts for row in _take_arrays(stored, depth, dtype, by_library, origin, part)]
+    if depth == 0 and is_numpy:
+        return list(map(np.asarray, batch.numpy())) if dtype == torch.bool else list(batch.numpy())
+    if depth == 0:
+        return list(batch.unbind())
+    values = batch.values.numpy() if is_numpy else batch.values
+    rows = [values[start:end] for start, end in itertools.pairwise(batch.offsets.tolist())]
+    for at, row in enumerate(rows):
+        if depth > 1 and 0 in row.shape:  # The format makes no array of an empty list of lists.
+            (rows[at],) = by_library.take(indices[at : at + 1])  # type: ignore[misc]
+    return rows
