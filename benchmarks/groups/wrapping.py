@@ -1,4 +1,4 @@
-"""An epoch over a `Dataset` against the same loader over its source, with a `collate_fn` that is not ours."""
+"""A `Dataset` against its source without the wrapping. A row that names a loader's job is one epoch of it."""
 
 import tempfile
 from collections import deque
@@ -89,23 +89,19 @@ def same_collator(kind: str | None, work: str) -> Row:
     from transformers import default_data_collator
 
     source = tokens().with_format(kind)
-    epochs = (epoch(each, 64, default_data_collator) for each in (tde.Dataset(source), source))
-    return compare(work, "the dataset", *epochs, 1)  # type: ignore[call-arg]
+    ours, theirs = (epoch(each, 64, default_data_collator) for each in (tde.Dataset(source), source))
+    return compare(work, "the dataset", ours, theirs, 1)
 
 
 def column(work: str) -> Row:
     ids = tokens()["input_ids"]
-    return compare(
-        work, "`torch.tensor(column[:])`", lambda: tde.stack(ids), lambda: torch.tensor(ids[:]), 10
-    )
+    return compare(work, "torch.tensor(column[:])", lambda: tde.stack(ids), lambda: torch.tensor(ids[:]), 10)
 
 
 def concatenated(work: str) -> Row:
-    source = ConcatDataset([TensorDataset(torch.rand(8192, 32), torch.zeros(8192)) for _ in range(4)])
+    source: Any = ConcatDataset([TensorDataset(torch.rand(8192, 32), torch.zeros(8192)) for _ in range(4)])
     ours = epoch(tde.Dataset(source), 4096, tde.Collator())
-    return compare(
-        work, "the dataset, with `default_collate`", ours, epoch(source, 4096, default_collate), 10
-    )
+    return compare(work, "the dataset, with default_collate", ours, epoch(source, 4096, default_collate), 10)
 
 
 def hdf5(options: dict[str, Any], work: str) -> Row:

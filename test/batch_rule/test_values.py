@@ -140,7 +140,9 @@ def test_later_writes_to_an_array_of_objects_show():
 
 
 @pytest.mark.parametrize("hold", [list, objects, lambda values: pd.Series(objects(values))])
-@pytest.mark.parametrize("values", itertools.permutations(["a", 1, None]), ids=repr)
+@pytest.mark.parametrize(
+    "values", [*itertools.permutations(["a", 1, None]), ([1], b"a"), (b"a", [1])], ids=repr
+)
 def test_numbers_and_text_in_one_column_are_an_error_in_every_order(hold, values):
     samples = [{"x": value} for value in values]
     for call in (

@@ -13,7 +13,7 @@ import torch_dlpack_ext as tde
 from torch_dlpack_ext import _C
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = sorted(ROOT.glob("examples/*.py"))
 PUBLIC_FUNCTIONS = [name for name in tde.__all__ if inspect.isroutine(getattr(tde, name))]
 STUBS = ast.parse((isolated.BUILD / "_C.pyi").read_text(encoding="utf-8"))

@@ -106,9 +106,10 @@ def as_array(data: Any, is_for_batch: bool, fills_nulls: bool) -> object:
     dtype = getattr(data, "dtype", None)
     is_nested = hasattr(dtype, "pyarrow_dtype") and data.dtype.kind == "O"
     if is_for_batch and isinstance(data, _COLUMNS) and isinstance(dtype, np.dtype) and dtype.kind == "O":
-        return Items(
-            np.where(pd.isna(data), None, data).tolist() if fills_nulls else mark_nulls(data.tolist())
-        )
+        items, is_missing = data.tolist(), pd.isna(data) if fills_nulls else ()
+        for at in np.flatnonzero(is_missing):
+            items[at] = None
+        return Items(mark_nulls(items))
     is_column = is_for_batch and isinstance(data, _COLUMNS) and not is_nested
     if is_column and (not _is_plain(data) or (fills_nulls and _has_nan(np.asarray(data)))):
         return Unfit("", 0, dtype)

@@ -89,9 +89,9 @@ class Foreign(NamedTuple):
     """A source whose rows only Python code can take."""
 
     origin: Any
-    taker: Callable[[Any, torch.Tensor], object]
+    taker: Callable[[Any, torch.Tensor], Any]
 
-    def take(self, indices: torch.Tensor) -> object:
+    def take(self, indices: torch.Tensor) -> Any:
         return self.taker(self.origin, indices)
 
 

@@ -198,7 +198,7 @@ def _take_arrays(
         batch = call(stored.select(indices).dataset(), dtype=dtype, **({"device": "cpu"} if is_numpy else {}))
     except ValueError:  # Some row has a null, or its inner lists are not as long as the others.
         if len(indices) == 1:
-            return list(by_library.take(indices))  # type: ignore[call-overload]
+            return list(by_library.take(indices))
         parts = indices.chunk(8)
         return [row for part in parts for row in _take_arrays(stored, depth, dtype, by_library, origin, part)]
     if depth == 0 and is_numpy:
@@ -209,5 +209,5 @@ def _take_arrays(
     rows = [values[start:end] for start, end in itertools.pairwise(batch.offsets.tolist())]
     for at, row in enumerate(rows):
         if depth > 1 and 0 in row.shape:  # The format makes no array of an empty list of lists.
-            (rows[at],) = by_library.take(indices[at : at + 1])  # type: ignore[misc]
+            (rows[at],) = by_library.take(indices[at : at + 1])
     return rows

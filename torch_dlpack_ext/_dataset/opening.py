@@ -71,10 +71,8 @@ def open_source(source: Any, path: tuple[Any, ...] = (), origin: Any = None) -> 
 def dataset_of_table(table: Any) -> Any:
     """For `stack`, when `nulls` is a mapping from columns to fills."""
     is_table = hasattr(table, "columns") or getattr(getattr(table, "dtype", None), "names", None)
-    if is_table or isinstance(table, Dataset | Samples | Mapping) or hasattr(table, "__arrow_c_stream__"):
-        rows = open_source(table)
-    else:
-        rows = open_columnar(table)
+    is_source = is_table or isinstance(table, Dataset | Samples | Mapping)
+    rows = open_source(table) if is_source else open_columnar(table)
     if rows is None or type(rows.source) is not Fields:
         raise TypeError(
             f"expected nulls to be a number, as {type(table).__name__} has no columns for it to name"

@@ -5,14 +5,13 @@ batch is instead converted together with one row of each kind that the array had
 """
 
 import itertools
-from collections.abc import Hashable
 from typing import Any
 
 _MOST_WITNESSES = 64
 _MOST_LEVELS = 8
 
 
-def _kind_of(value: Any, depth: int = 0) -> Hashable:
+def _kind_of(value: Any, depth: int = 0) -> object:
     """Equal for values that have the same say in the dtype and the structure of a batch."""
     if depth < _MOST_LEVELS and isinstance(value, dict):
         return frozenset((key, _kind_of(each, depth + 1)) for key, each in value.items())

@@ -49,9 +49,11 @@ def _measure(columns: list[Any]) -> tuple[int, int, torch.dtype | None]:
     The third result is the dtype for a batch call. Python's lists are not searched for floats here, so they
     get none, and a float shows in the call's result.
     """
-    require(holds_arrays(columns[0]) or not any(map(holds_arrays, columns)))
-    if any(type(column) is not list for column in columns) or holds_arrays(columns[0]):
-        require(holds_arrays(columns[0]) or not any(type(column) is list for column in columns))
+    are_arrays = holds_arrays(columns[0])
+    require(
+        are_arrays or all(type(each) is type(columns[0]) and not holds_arrays(each) for each in columns[1:])
+    )
+    if are_arrays or type(columns[0]) is not list:
         lengths = _C._measure_integer_rows(columns)
         if lengths is None:
             raise Declined

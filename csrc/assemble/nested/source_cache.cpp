@@ -52,6 +52,7 @@ void SourceCache::require_one_order(py::handle object, const Traits& traits) {
 void SourceCache::remember(py::handle object, Interpretation source) {
   require_one_unit(kept_time_unit_ != nullptr ? *kept_time_unit_ : time_unit_, source.time_unit,
                    locate_);
+  has_read_any_ = true;
   entries_[object.ptr()] = {hold(object), std::make_unique<Interpretation>(std::move(source))};
 }
 

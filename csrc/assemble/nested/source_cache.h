@@ -43,6 +43,7 @@ class SourceCache {
   Entry& recall(py::handle object, const Traits& traits);
   /// Supplies what the caller has already read.
   void remember(py::handle object, Interpretation source);
+  [[nodiscard]] bool has_read_any() const { return has_read_any_; }
   void forget(py::handle object) { entries_.erase(object.ptr()); }
 
   /// Leaves bare capsules usable. Their values cannot then be read.
@@ -57,6 +58,7 @@ class SourceCache {
   std::string* kept_time_unit_ = nullptr;
   py::object label_orders_;  ///< A dict, once a sample has had labels.
   bool spares_capsules_ = false;
+  bool has_read_any_ = false;
   std::unordered_map<PyObject*, Entry> entries_;
 };
 

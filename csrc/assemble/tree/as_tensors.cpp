@@ -18,8 +18,12 @@
 namespace tde {
 namespace {
 
-/// A number, a sequence of numbers or arrays, or a masked array. `source` is what was read of it.
-py::object convert_source(py::handle data, FieldOptions& fields, Interpretation* source) {
+/// A number, a sequence of numbers or arrays, or a masked array. `source` is what was read of it,
+/// if anything. `on_other` is called if the walk has met something but numbers, ndarrays and
+/// tensors.
+py::object convert_source(
+    py::handle data, FieldOptions& fields, Interpretation* source,
+    c10::function_ref<void()> on_other = [] {}) {
   const auto locate = [&](IntArrayRef index) { return fields.where(index); };
   const py::handle given = fields.nulls();
   const FillValue nulls(is_text(given) ? Py_None : given, "nulls");
@@ -37,14 +41,13 @@ py::object convert_source(py::handle data, FieldOptions& fields, Interpretation*
       context.dtype.keep_digits();  // Each number is a field of a sample.
     }
     const Placement placement = fields.place().from(found.device.value_or(default_tensor_device()));
-    return wrap_tensor(placement.settle(assemble_dense(context, data, found.shape, placement)));
+    at::Tensor result = assemble_dense(context, data, found.shape, placement);
+    if (context.sources.has_read_any()) {
+      on_other();
+    }
+    return wrap_tensor(placement.settle(std::move(result)));
   };
   return keeping_class(data, !fields.float_dtype() && leaves_in_place(fields.place()), convert);
-}
-
-/// One tensor of a number, an array, or a sequence of those.
-py::object convert_numbers(py::handle data, FieldOptions& fields) {
-  return convert_source(data, fields, nullptr);
 }
 
 /// The result for a list of text or other objects: itself, with any fill that is text for its
@@ -116,10 +119,10 @@ py::object convert_foreign(py::handle object, const Traits& traits, FieldOptions
     }
     const py::object first = object[py::int_(0)];
     const bool holds_numbers = leaf_kind_of(py::make_tuple(first), 1) == LeafKind::Numbers;
-    return holds_numbers ? convert_numbers(object, fields) : hold(object);
+    return holds_numbers ? convert_source(object, fields, nullptr) : hold(object);
   }
   if (traits.kind != Kind::Other && traits.kind != Kind::NdArray) {
-    return convert_numbers(object, fields);
+    return convert_source(object, fields, nullptr);
   }
   Interpretation source = interpret(object, traits,
                                     {.rules = Rules::Exact,
@@ -172,8 +175,22 @@ py::object convert_leaf(py::handle leaf, const Traits& traits, FieldOptions& fie
 }  // namespace
 
 py::object convert_values(py::handle list, LeafKind kind, FieldOptions& fields) {
-  require_one_kind(list, kind, [&](IntArrayRef index) { return fields.where(index); });
-  return kind == LeafKind::Objects ? pass_objects(list, fields) : convert_numbers(list, fields);
+  const auto require_agreement = [&] {
+    require_one_kind(list, kind, [&](IntArrayRef index) { return fields.where(index); });
+  };
+  if (kind == LeafKind::Objects) {
+    require_agreement();
+    return pass_objects(list, fields);
+  }
+  // A look at each number would take longer than converting it, so that waits for a reason.
+  try {
+    return convert_source(list, fields, nullptr, require_agreement);
+  } catch (const py::error_already_set& error) {
+    if (error.matches(PyExc_TypeError) || error.matches(PyExc_ValueError)) {
+      require_agreement();
+    }
+    throw;
+  }
 }
 
 py::object fields_in_lists(py::handle list, FieldOptions& fields) {

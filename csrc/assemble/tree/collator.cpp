@@ -2,6 +2,7 @@
 
 #include "assemble/tree/as_tensors.h"
 #include "assemble/tree/container.h"
+#include "assemble/tree/dataset_tree.h"
 #include "assemble/tree/field_function.h"
 #include "assemble/tree/leaf_kind.h"
 #include "assemble/tree/record.h"
@@ -159,7 +160,8 @@ py::object model_of(const py::list& samples, LeafKind kind, const Precedent* pre
 py::object convert_batch(py::handle batch, FieldOptions& fields) {
   const Traits traits = classify(batch);
   if (const std::optional<Dataset> dataset = Dataset::of(batch, traits)) {
-    return convert_tree(dataset->wrap(), fields);
+    return fields.function() ? convert_tree(dataset->wrap(), fields)
+                             : convert_dataset(*dataset, fields);
   }
   const bool is_columns = traits.kind != Kind::ListOrTuple && !PyList_Check(batch.ptr()) &&
                           (traits.is_table || is_array_or_number(batch, traits) ||
