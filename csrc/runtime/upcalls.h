@@ -76,8 +76,8 @@ inline constinit Imported call_with_samples("torch_dlpack_ext._dataset.samples",
 inline constinit Imported dataset_of_table("torch_dlpack_ext._dataset.opening", "dataset_of_table");
 inline constinit Imported dataset_of_hub_column("torch_dlpack_ext._dataset.hub",
                                                 "dataset_of_column");
-inline constinit Imported in_order_of_first("torch_dlpack_ext._dataset.taking",
-                                            "in_order_of_first");
+inline constinit Imported with_keys_of_samples("torch_dlpack_ext._dataset.taking",
+                                               "with_keys_of_samples");
 inline constinit Imported take_rows("torch_dlpack_ext._dataset.taking", "take_rows");
 inline constinit Imported indices_as_tensor("torch_dlpack_ext._dataset.taking",
                                             "indices_as_tensor");

@@ -22,7 +22,7 @@ enum FieldsPart : uint8_t {
   kIsWrapped,
   kShells
 };
-enum WrappedPart : uint8_t { kSamples, kColumn, kHolder, kSampleType };
+enum WrappedPart : uint8_t { kSamples, kColumn, kHolder, kSampleType, kMembers };
 constexpr int kParsedCapsule = 0;
 
 struct ParsedColumn {
@@ -150,6 +150,17 @@ bool Dataset::is_wrapped() const {
 
 bool Dataset::has_wrapped_column() const {
   return has_form(source_, upcall::wrapped_form) && !part_of(source_, kColumn).is_none();
+}
+
+bool Dataset::holds_objects() const {
+  return has_form(source_, upcall::wrapped_form) && !has_wrapped_column() &&
+         part_of(source_, kHolder).equal(py::str("objects"));
+}
+
+std::optional<Dataset> Dataset::members() const {
+  const bool has_members =
+      has_form(source_, upcall::wrapped_form) && !part_of(source_, kMembers).is_none();
+  return has_members ? std::optional(Dataset(part_of(source_, kMembers), capsule_)) : std::nullopt;
 }
 
 py::list Dataset::wrapped_samples() const {

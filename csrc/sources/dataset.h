@@ -51,6 +51,10 @@ class Dataset {
   [[nodiscard]] bool is_wrapped() const;
   /// Whether it is wrapped, has no fields, and has a column that stands for its samples.
   [[nodiscard]] bool has_wrapped_column() const;
+  /// Whether it is wrapped, and its samples are objects that a batch call passes through.
+  [[nodiscard]] bool holds_objects() const;
+  /// For wrapped lists of structs whose type is known, those lists of each field.
+  [[nodiscard]] std::optional<Dataset> members() const;
   /// A new list of the samples of one that is wrapped and has no fields.
   [[nodiscard]] py::list wrapped_samples() const;
 

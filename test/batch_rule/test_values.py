@@ -95,6 +95,12 @@ def test_rows_of_ints_after_rows_of_floats_are_floats(function):
         same(collate([row]), tensor([[1.0]]))
 
 
+def test_integers_after_a_half_type_keep_their_digits():
+    collate = tde.Collator()
+    collate([tensor(1).half()])
+    same(collate([tensor(70_001)]), tensor([70_001]))
+
+
 def test_empty_arrays_in_an_earlier_batch_have_no_say():
     collate = tde.Collator({(): tde.pad})
     collate([tensor([])])

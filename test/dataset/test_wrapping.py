@@ -2,10 +2,13 @@
 
 import collections
 import dataclasses
+import datetime
+import decimal
 import pickle
 import random
 import tracemalloc
 
+import jax
 import ml_dtypes
 import numpy as np
 import pandas as pd
@@ -230,6 +233,21 @@ def test_samples_keep_their_own_keys_and_a_batch_has_those_of_its_first():
     data = pickle.loads(pickle.dumps(tde.Dataset(samples)))
     assert exactly(list(data)) == exactly(samples)
     assert exactly(tde.Collator()(data[[1, 0]])) == exactly(tde.Collator()(samples[1::-1]))
+
+
+def test_a_key_that_no_sample_of_a_batch_has_is_left_out_unless_it_is_named():
+    batch = tde.Dataset([{"a": 1}, {"a": 2, "b": 3}]).__getitems__([0])
+    assert exactly(tde.Collator()(batch)) == exactly({"a": tensor([1])})
+    assert exactly(tde.Collator(nulls={"b": -1})(batch)) == exactly({"a": tensor([1]), "b": tensor([-1])})
+
+
+@pytest.mark.parametrize("value", [b"a", datetime.date(2020, 1, 1), decimal.Decimal(1), "a"], ids=repr)
+def test_nulls_among_objects_are_never_numbers(value):
+    assert tde.Collator(nulls=-1)(tde.Dataset([None, value]).__getitems__([0])) == [None]
+
+
+def test_jax_takes_a_batch_for_a_list():
+    assert jax.tree.map(lambda each: each * 2, tde.Dataset([2, 1]).__getitems__([0, 1])) == [4, 2]
 
 
 def test_samples_that_stay_in_a_list_still_have_columns():

@@ -79,5 +79,5 @@ def test_compiled_stack_is_row_major():
 def test_compiled_narrowing_checks_its_values():
     with pytest.raises(OverflowError, match="overflow"):
         compiled(lambda x: tde.tensor([x, x], dtype=torch.uint64), fullgraph=True)(torch.tensor([-1, 2]))
-    with pytest.raises(OverflowError, match="overflow"):
+    with pytest.raises(RuntimeError, match="overflow"):
         compiled(LISTS_OF_TENSORS["narrowed"], fullgraph=True)(torch.tensor([5.0, 128.0]))

@@ -19,13 +19,12 @@ def named(value):
     return getattr(value, "__name__", None)
 
 
-def assert_same_error(call, *arguments, also=(), **options):
+def assert_same_error(call, *arguments, **options):
     with pytest.raises(Exception) as eager:
         call(*arguments)
     with pytest.raises(eager.type) as traced:
         compiled(call, **options)(*arguments)
-    classes = traced.type.__bases__ if also else (traced.type,)
-    assert (classes, str(traced.value)) == ((eager.type, *also), str(eager.value))
+    assert (traced.type, str(traced.value)) == (eager.type, str(eager.value))
 
 
 @pytest.mark.parametrize("call", CALLS, ids=named)
@@ -61,11 +60,11 @@ def test_a_whole_graph_raises_the_native_error(call):
     assert_same_error(call, torch.tensor([1, -300]), fullgraph=True)
 
 
-def test_a_constructors_overflow_is_also_the_runtime_error_that_released_programs_catch():
+def test_a_constructors_overflow_is_that_of_the_eager_call():
     def call(x):
         return tde.tensor([x, x], dtype=torch.uint64)
 
-    assert_same_error(call, torch.tensor([1, -300]), also=[RuntimeError], fullgraph=True)
+    assert_same_error(call, torch.tensor([1, -300]), fullgraph=True)
 
 
 def test_inductor_keeps_the_check_of_an_unused_result():

@@ -93,7 +93,9 @@ def random_dataset(rng, gaps):
     first, second = (
         order(datasets.concatenate_datasets([part(), part()])).with_format(**chosen) for _ in "12"
     )
-    return rng.choice([first, first, first, Subset(first, [4, 0, 4]), ConcatDataset([first, second])])
+    return rng.choice(
+        [first, first, first, Subset(first, [4, *range(len(first))]), ConcatDataset([first, second])]
+    )
 
 
 @pytest.mark.parametrize("gaps", [0, 0.15])
@@ -128,6 +130,31 @@ def test_a_model_trains_on_the_batches_of_the_default_collator():
         for data in (tokenized(), tde.Dataset(tokenized()))
     )
     assert torch.equal(wrapped, bare)
+
+
+@pytest.mark.parametrize("kind", [None, "torch", "numpy"])
+@pytest.mark.parametrize("outer", [lambda data: data, lambda data: ConcatDataset([data, data])])
+@pytest.mark.parametrize("collate", [None, transformers.default_data_collator])
+def test_a_loader_gives_the_same_batches(kind, outer, collate):
+    columns = {"mask": np.int8([1, 0]), "label": np.int32([0, 1]), "y": [0.1, 0.2], "flag": [True, False]}
+    source = outer(datasets.Dataset.from_dict(columns).with_format(kind))
+    bare, wrapped = (list(DataLoader(data, 2, collate_fn=collate)) for data in (source, tde.Dataset(source)))
+    assert exactly(wrapped) == exactly(bare)
+
+
+def test_the_schema_gives_the_type_of_a_batch_with_no_values():
+    rows = [{"objects": [], "day": None}, {"objects": [{"box": [1.0], "label": 1}], "day": datetime.date.min}]
+    data = tde.Dataset(datasets.Dataset.from_list(rows))
+    fields = {("objects", "box"): tde.pad, ("objects", "label"): tde.pad}
+    empty = tde.Collator(fields, nulls=-1)(data.__getitems__([0]))
+    assert (empty["objects"]["label"].dtype, empty["objects"]["box"].ndim, empty["day"]) == (
+        torch.int64,
+        3,
+        [None],
+    )
+    assert exactly(tde.Collator(fields)(data.__getitems__([1, 0]))) == exactly(
+        tde.Collator(fields)(rows[::-1])
+    )
 
 
 def test_audio_reaches_the_feature_extractor_as_the_format_made_it(monkeypatch):

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
+from torch.utils._pytree import tree_map
 from torch.utils.data import default_collate
 
 import torch_dlpack_ext as tde
@@ -58,6 +59,7 @@ STRANGERS = [
     lambda batch: pad_sequence([torch.as_tensor(sample["x"]) for sample in batch]),
     lambda batch: tde.Collator({"x": list}, nulls=0)(batch)["x"],
     lambda batch: tde.Collator({"x": lambda rows: rows}, nulls=0)(batch)["x"],
+    lambda batch: tree_map(repr, batch),
     tde.as_tensors,
     lambda batch: tde.as_tensors([batch, batch]),
     changed_then_collated,
@@ -95,6 +97,15 @@ def has_fields(value):
     return isinstance(value, Mapping | tuple) or dataclasses.is_dataclass(value)
 
 
+def as_loaded(source, row):
+    """What a DataLoader gets, which is `source[row]` except for single numbers in the numpy format."""
+    is_numpy = getattr(getattr(source, "dataset", source), "format", {}).get("type") == "numpy"
+    sample = source[row]
+    for key, value in source.__getitems__([row % len(source)])[0].items() if is_numpy else ():
+        sample[key] = value if isinstance(value, np.generic) else sample[key]
+    return sample
+
+
 def check_wrapping(source, rng, *, is_regular, strangers=STRANGERS):
     """`is_regular` says that no batch of the source has other dtypes or axes than the rest."""
     data = tde.Dataset(source)
@@ -104,7 +115,7 @@ def check_wrapping(source, rng, *, is_regular, strangers=STRANGERS):
     assert exactly(data[rows[0]]) == exactly(source[rows[0]])
 
     def check(function, rows):
-        expected = outcome(function, [copy.copy(source[row]) for row in rows])
+        expected = outcome(function, [copy.copy(as_loaded(source, row)) for row in rows])
         found = outcome(function, data.__getitems__(rows))
         # Input that is wrong in two ways may be refused for either. And the fields of a container are the
         # columns of a table, which can be one matrix, and can have nulls with no fill.

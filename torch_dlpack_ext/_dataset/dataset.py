@@ -12,6 +12,12 @@ from .samples import Samples, column_of
 _ROWS_READ_AT_ONCE = 64
 
 
+def _differs_by_row(source: Any) -> bool:
+    if type(source) is Fields:
+        return source.is_wrapped and any(_differs_by_row(column.source) for column in source.columns)
+    return getattr(source, "by_row", None) is not None
+
+
 class Dataset(torch.utils.data.Dataset[Any]):
     """Rows by index, with no Python object for a sample.
 
@@ -36,7 +42,10 @@ class Dataset(torch.utils.data.Dataset[Any]):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, str):
             return column_of(Rows(self._source, self._rows), index)
-        return _C._index(self._source, self._rows, index)
+        found = _C._index(self._source, self._rows, index)
+        if type(found) is Dataset or not _differs_by_row(self._source):
+            return found
+        return _C._index(*Rows(self._source, self._rows).by_row(), index)
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         """A list of the samples, which reads them only when it is used as a list."""

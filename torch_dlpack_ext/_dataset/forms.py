@@ -32,6 +32,13 @@ class Rows(NamedTuple):
     def samples(self) -> list[Any]:
         return _C._samples(self.source, self.rows, True)
 
+    def by_row(self) -> "Rows":
+        """With the samples that indexing the source gives, where a DataLoader would get others from it."""
+        source = self.source
+        if type(source) is Fields and source.is_wrapped:
+            source = source._replace(columns=tuple(column.by_row() for column in source.columns))
+        return Rows(getattr(source, "by_row", None) or source, self.rows)
+
     def dataset(self) -> Any:
         return _C._index(self.source, self.rows, slice(None))
 
@@ -102,10 +109,15 @@ class Wrapped(NamedTuple):
     """Takes a list of just what the source gives."""
     column: Array | Parsed | Level | Foreign | None = None
     """What the batch calls read in place of the samples, if anything gives them the same result."""
-    holder: Literal["python", "arrays", None] = None
-    """Whether all the samples are Python's own values and lists, or all arrays, and of the column's dtype."""
+    holder: Literal["python", "arrays", "objects", None] = None
+    """What all the samples are, if they are alike: Python's own values and lists, arrays of the column's
+    dtype, or objects that a batch call passes through."""
     sample_type: torch.dtype | type[float] | None = None
     """What the numbers of a parsed column become in a sample, if it converts them."""
+    members: "Fields | None" = None
+    """For lists of structs, those lists of each field. They serve where the caller names a key inside."""
+    by_row: "Wrapped | None" = None
+    """As in `Rows.by_row`."""
 
 
 class Fields(NamedTuple):

@@ -1,4 +1,4 @@
-"""Wraps Hugging Face's datasets. A batch call reads the Arrow data, and a sample is what `dataset[row]` is.
+"""Wraps Hugging Face's datasets. A batch call reads the Arrow data, and a sample is the dataset's own.
 
 Numbers, text and lists of them are made into samples here, a column at a time. Whatever else a column holds,
 and any row that is not regular, goes to the library's own formatter.
@@ -29,16 +29,24 @@ class HubColumn(NamedTuple):
     """A ChunkedArray."""
     format: str | None
     options: dict[str, Any]
+    by_row: bool = False
+    """Whether samples are those of `dataset[row]` where a DataLoader's differ: the numpy format converts
+    single numbers only in a batch."""
+
+    @property
+    def converts_in_batches(self) -> bool:
+        return self.format == "numpy" and not self.by_row and pa.types.is_primitive(self.column.type)
 
 
-def refusal_of(data: Any) -> str | None:
-    """Why its samples cannot be made from its Arrow data alone."""
+def refusal_of(source: Any) -> str | None:
+    """Why the samples of a dataset, or of one of its columns, cannot be made from its Arrow data alone."""
+    data, names = _columns_under(source)
     if data.format["type"] == "custom":
         return (
             "cannot gather from a Hugging Face dataset that has a transform, which works on Python samples; "
             "give the dataset to the DataLoader as it is"
         )
-    for name in chosen_columns(data):
+    for name in names:
         if require_decoding(data.features[name]):
             return (
                 f"cannot gather the column {name!r} of a Hugging Face dataset, which would decode it as "
@@ -57,39 +65,35 @@ def in_its_order(rows: Rows, data: Any) -> Rows:
     return rows if data._indices is None else rows.select(data._indices.column(0).to_numpy())
 
 
-def open_dataset(data: Any) -> Rows:
+def _columns_under(source: Any) -> tuple[Any, list[str]]:
+    """The dataset that a source is, or is a column of, and the names of the columns that it reads."""
+    if isinstance(source, Dataset):
+        return source, chosen_columns(source)
+    is_nested = not isinstance(source.source, Dataset)
+    return _columns_under(source.source) if is_nested else (source.source, [source.column_name])
+
+
+def open_dataset(source: Any) -> Rows:
+    """For a dataset, or for what `dataset["name"]` gives."""
+    data, names = _columns_under(source)
     chosen, table = data.format, data.data.table
-    formatted = [name for name in data.column_names if chosen["columns"] is None or name in chosen["columns"]]
+    formatted = [name for name in names if chosen["columns"] is None or name in chosen["columns"]]
     columns = {name: HubColumn(table[name], chosen["type"], chosen["format_kwargs"]) for name in formatted}
-    for name in chosen_columns(data):
+    for name in names:
         columns.setdefault(name, HubColumn(table[name], None, {}))
-    return in_its_order(_open_fields(columns, len(table)), data)
+    rows = in_its_order(_open_fields(columns, len(table)), data)
+    return rows if source is data else _column_in(rows.by_row(), source)
 
 
-def _dataset_under(column: Any) -> Any:
-    source = column.source
-    return (
-        source.select_columns(column.column_name) if isinstance(source, Dataset) else _dataset_under(source)
-    )
-
-
-def open_column_object(column: Any) -> Rows:
-    """For what `dataset["name"]` gives."""
-    source = column.source
-    whole = (
-        open_dataset(_dataset_under(column)) if isinstance(source, Dataset) else open_column_object(source)
-    )
-    opened = column_of(whole, column.column_name)
+def _column_in(rows: Rows, column: Any) -> Rows:
+    outer = rows if isinstance(column.source, Dataset) else _column_in(rows, column.source)
+    opened = column_of(outer, column.column_name)
     return Rows(opened._source, opened._rows)
-
-
-def refusal_of_column(column: Any) -> str | None:
-    return refusal_of(_dataset_under(column))
 
 
 def dataset_of_column(column: Any) -> Any:
     """For a batch call that is given one. None if it has to be read item by item."""
-    return None if len(column) == 0 or refusal_of_column(column) else open_column_object(column).dataset()
+    return None if len(column) == 0 or refusal_of(column) else open_dataset(column).dataset()
 
 
 def _open_fields(columns: dict[str, HubColumn], length: int) -> Rows:
@@ -108,7 +112,14 @@ def open_column(origin: HubColumn) -> Rows:
     # Another version of the library may format in another way.
     first = torch.arange(min(len(column), 1), device="cpu")
     if wrapped is None or not are_same(wrapped.samples.take(first), by_library.take(first)):
-        wrapped = Wrapped(by_library)
+        wrapped = Wrapped(by_library, holder="objects" if _passes_through(origin) else None)
+    if origin.converts_in_batches:
+        wrapped = wrapped._replace(by_row=open_column(origin._replace(by_row=True)).source)
+    if origin.format is None and _holds_structs(column.type):
+        members = {
+            name: origin._replace(column=pa.chunked_array(each)) for name, each in _C._take_apart(column)
+        }
+        wrapped = wrapped._replace(members=_open_fields(members, len(column)).source)
     return Rows.whole(wrapped, len(column))
 
 
@@ -117,7 +128,21 @@ def _take_formatted(formatter: Any, rows: Foreign, origin: HubColumn, indices: t
     if origin.format is None:
         return list(taken.to_pylist())
     # Row by row, as a null in one row would change the dtype of all that are formatted with it.
-    return [formatter.format_row(pa.Table.from_arrays([row], ["value"]))["value"] for row in taken.chunks]
+    tables = (pa.Table.from_arrays([row], ["value"]) for row in taken.chunks)
+    if origin.converts_in_batches:
+        return [formatter.format_column(table)[0] for table in tables]
+    return [formatter.format_row(table)["value"] for table in tables]
+
+
+def _passes_through(origin: HubColumn) -> bool:
+    """Whether its values are objects that a Collator gathers in a list."""
+    tests = (pa.types.is_temporal, pa.types.is_decimal, pa.types.is_binary, pa.types.is_large_binary)
+    return origin.format is None and any(test(origin.column.type) for test in tests)
+
+
+def _holds_structs(kind: Any) -> bool:
+    """Whether it is of lists of structs."""
+    return _is_list(kind) and (pa.types.is_struct(kind.value_type) or _holds_structs(kind.value_type))
 
 
 def _is_list(kind: Any) -> bool:
@@ -150,7 +175,8 @@ def _read_natively(origin: HubColumn, by_library: Foreign) -> Wrapped | None:
         return None
     if is_text:
         is_regular = depth == 0 or origin.format == "torch"
-        return Wrapped(Foreign(origin, functools.partial(_take_text, stored))) if is_regular else None
+        samples = Foreign(origin, functools.partial(_take_text, stored))
+        return Wrapped(samples, holder="objects" if depth == 0 else None) if is_regular else None
     dtype = _dtype_of_samples(origin, leaf, depth, stored)
     if dtype is None:
         return None
@@ -165,7 +191,11 @@ def _dtype_of_samples(origin: HubColumn, leaf: Any, depth: int, stored: Rows) ->
     """None if the format's options are for the library to follow."""
     usual = torch.bool if leaf == pa.bool_() else torch.int64 if pa.types.is_integer(leaf) else torch.float32
     if origin.format == "numpy":
-        own = _C.stack(stored.select([]).dataset(), device="cpu").dtype if depth == 0 else usual
+        own = (
+            _C.stack(stored.select([]).dataset(), device="cpu").dtype
+            if origin.by_row and depth == 0
+            else usual
+        )
         return None if origin.options else own
     named = origin.options.get("dtype", usual)
     is_known = named in (usual, torch.float16, torch.bfloat16, torch.float32, torch.float64)
@@ -202,7 +232,11 @@ def _take_arrays(
         parts = indices.chunk(8)
         return [row for part in parts for row in _take_arrays(stored, depth, dtype, by_library, origin, part)]
     if depth == 0 and is_numpy:
-        return list(map(np.asarray, batch.numpy())) if dtype == torch.bool else list(batch.numpy())
+        return (
+            list(map(np.asarray, batch.numpy()))
+            if dtype == torch.bool and origin.by_row
+            else list(batch.numpy())
+        )
     if depth == 0:
         return list(batch.unbind())
     values = batch.values.numpy() if is_numpy else batch.values

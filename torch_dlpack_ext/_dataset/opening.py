@@ -102,7 +102,8 @@ def _open_torchs(source: Any, path: tuple[Any, ...]) -> Rows:
     if isinstance(source, ConcatDataset):
         if _has_only_lists(source):  # They are packed together, so that each column has one dtype.
             return pack_samples([source[row] for row in range(len(source))], wraps=True)
-        return join([_open_part(part, (*path, at)) for at, part in enumerate(source.datasets)])
+        # It has no __getitems__, so even a DataLoader gets its samples one by one.
+        return join([_open_part(part, (*path, at)).by_row() for at, part in enumerate(source.datasets)])
     parts = source.tensors if isinstance(source, TensorDataset) else source.datasets
     parts = parts if isinstance(parts, dict) else dict(enumerate(parts))
     model = (
@@ -147,12 +148,9 @@ def wrap_array(array: Any) -> Rows:
 def _open_hub(source: Any, path: tuple[Any, ...]) -> Rows:
     from . import hub
 
-    is_column = is_instance(source, "datasets", "Column")
-    if refusal := (hub.refusal_of_column if is_column else hub.refusal_of)(source):
+    if refusal := hub.refusal_of(source):
         raise TypeError(refusal)
-    if is_column:
-        return hub.open_column_object(source)
-    if hub.is_table(source):
+    if is_instance(source, "datasets", "Dataset") and hub.is_table(source):
         return hub.in_its_order(open_source(source.data.table.select(chosen_columns(source)), path), source)
     return hub.open_dataset(source)
 

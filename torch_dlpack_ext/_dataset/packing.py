@@ -7,6 +7,7 @@ If the list is wrapped as a dataset, its samples must come back as they went in.
 the class that held its rows, and a column whose rows were held in several ways keeps a copy of them besides.
 """
 
+import contextlib
 import dataclasses
 import itertools
 import math
@@ -53,10 +54,19 @@ def _form_of(samples: list[Any], depth: int, wraps: bool) -> object:
     if not wraps:
         return Foreign(samples, take_each) if level is None else _column_of(level)
     if level is None or not _collates_alike(level, has_markers=marked is not samples):
-        return Wrapped(Foreign(samples, take_each))
+        return Wrapped(Foreign(samples, take_each), holder="objects" if _pass_through(marked) else None)
     if marked is samples and all(each.holder != MIXED for each in level.levels()):
         return wrapped_level(level)
     return Wrapped(Foreign(copied(samples), take_copies), _column_of(level))
+
+
+def _pass_through(values: list[Any]) -> bool:
+    """Whether those that are not null are all objects that a batch call leaves as they are."""
+    examples = list({type(each): each for each in values if each is not None}.values())
+    may_be_arrays = any(hasattr(each, "__len__") and not isinstance(each, str | bytes) for each in examples)
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        return bool(examples) and not may_be_arrays and _C.as_tensors(examples, device="meta") is examples
+    return False
 
 
 def _collates_alike(level: Level, *, has_markers: bool) -> bool:

@@ -1,6 +1,9 @@
 """The list of samples that a Dataset gives a DataLoader."""
 
+import contextlib
+import functools
 import math
+import sys
 from collections.abc import Callable
 from typing import Any, SupportsIndex
 
@@ -32,10 +35,11 @@ def are_same(one: Any, other: Any) -> bool:
     if isinstance(one, torch.Tensor) or is_instance(one, "numpy", "ndarray"):
         return _are_same_arrays(one, other)
     if isinstance(one, list | tuple):
-        kinds = list(map(type, one))
-        return kinds == list(map(type, other)) and (
-            (_PLAIN.issuperset(kinds) and one == other) or all(map(are_same, one, other))
-        )
+        kinds = {*map(type, one), *map(type, other)}
+        is_plain = len(kinds) == 1 and kinds <= _PLAIN
+        return len(one) == len(other) and ((is_plain and one == other) or all(map(are_same, one, other)))
+    if type(one) is dict:
+        return list(one) == list(other) and all(map(are_same, one.values(), other.values()))
     if (fields := _C._fields_of(one)) is not None:
         return are_same(list(fields.items()), list((_C._fields_of(other) or {}).items())) and are_same(
             getattr(one, "__dict__", None), getattr(other, "__dict__", None)
@@ -57,6 +61,8 @@ def _are_same_arrays(one: Any, other: Any) -> bool:
         return False
     if one.dtype == object:
         return are_same(one.tolist(), other.tolist())
+    if isinstance(one, torch.Tensor) and torch.equal(one, other):
+        return True
     return bool(((one == other) | ((one != one) & (other != other))).all())
 
 
@@ -96,6 +102,8 @@ class Samples(list[Any]):
 
     @classmethod
     def of(cls, source: object, rows: object) -> "Samples":
+        if "jax" in sys.modules:
+            _register_with_jax()
         samples = cls(_UNREAD)
         list.__imul__(samples, _C._count_rows(rows))
         samples._source, samples._rows = source, rows
@@ -149,6 +157,20 @@ def _reading_first(name: str) -> Callable[..., Any]:
 _OPERATORS = "add contains delitem eq ge gt iadd imul iter le lt mul ne repr reversed rmul setitem"
 for _name in (*(f"__{each}__" for each in _OPERATORS.split()), *(n for n in vars(list) if n[0] != "_")):
     setattr(Samples, _name, _reading_first(_name))
+
+
+def _flattened(samples: Samples) -> tuple[list[Any], None]:
+    return list(samples), None
+
+
+@functools.cache
+def _register_with_jax() -> None:
+    with contextlib.suppress(ValueError):  # Another thread has done it.
+        sys.modules["jax"].tree_util.register_pytree_node(Samples, _flattened, lambda _, items: list(items))
+
+
+# To tree_map and its kin, a subclass of list is a leaf unless they are told of it.
+torch.utils._pytree.register_pytree_node(Samples, _flattened, lambda items, _: list(items))
 
 
 def call_with_samples(function: Callable[[Any], object], column: Any) -> object:

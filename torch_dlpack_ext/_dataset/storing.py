@@ -123,13 +123,13 @@ class _Storer:
             case Foreign(items, taking.take_copies):
                 return "wrapped copies", items, self._source(source.column, length)
             case Foreign(list() as items):
-                return "wrapped list", items
+                return "wrapped list", items, source.holder
             case Foreign((wrapped, key), taking.take_by_key):
                 return "wrapped key", self._wrapped(wrapped, length), key
             case Foreign(Joined(parts)):
                 return "joined", list(map(self.rows, parts))
-            case Foreign((column, kind, options)):
-                return "hub column", self._origin(column), kind, options
+            case Foreign((column, *how)):
+                return "hub column", self._origin(column), *how
         array = source.samples.origin
         return "wrapped array", ("source", array) if source.column is None else self._source(
             source.column, length
@@ -222,8 +222,8 @@ class _Restorer:
             case "wrapped copies", items, column:
                 samples = Foreign(items, taking.take_copies)
                 return Rows.whole(Wrapped(samples, self._source(column, length).source), length)
-            case "wrapped list", items:
-                return Rows.whole(Wrapped(Foreign(items, taking.take_each)), len(items))
+            case "wrapped list", items, holder:
+                return Rows.whole(Wrapped(Foreign(items, taking.take_each), holder=holder), len(items))
             case "wrapped key", wrapped, key:
                 samples = Foreign((self._source(wrapped, length).source, key), taking.take_by_key)
                 return Rows.whole(Wrapped(samples), length)
@@ -231,10 +231,10 @@ class _Restorer:
                 return opening.wrap_array(self._object(array))
             case "joined", parts:
                 return join_whole(list(map(self.rows, parts)))
-            case "hub column", column, kind, options:
+            case "hub column", column, *how:
                 from . import hub
 
-                return hub.open_column(hub.HubColumn(self._object(column), kind, options))
+                return hub.open_column(hub.HubColumn(self._object(column), *how))
             case "member", table, name:
                 fields = self._source(table, length).source
                 return fields.columns[fields.keys.index(name)]  # type: ignore[no-any-return]

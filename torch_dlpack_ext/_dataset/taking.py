@@ -191,11 +191,17 @@ def with_gaps(samples: list[Any], gaps: Any, indices: torch.Tensor) -> list[Any]
     return samples
 
 
-def in_order_of_first(batch: dict[Any, Any], gaps: Any, indices: torch.Tensor) -> dict[Any, Any]:
-    """A batch has its keys in the order of its first sample that is not None."""
-    numbers, orders = gaps
-    first = next(filter(None, (orders[number] for number in numbers[indices].tolist())), ())
-    return dict.fromkeys(first) | batch
+def with_keys_of_samples(batch: dict[Any, Any], data: Any, named: list[Any]) -> dict[Any, Any]:
+    """A batch has its keys in the order of its first sample that is not None.
+
+    That of a wrapped dataset lacks those that all its samples lack, unless the caller has `named` them.
+    """
+    numbers, orders = data._source.gaps
+    rows = _C._list_rows(data._rows)[1]
+    picked = dict.fromkeys(numbers[_C.as_tensor(rows, dtype=torch.int64, device="cpu")].tolist())
+    keys = dict.fromkeys(itertools.chain.from_iterable(orders[number] or () for number in picked))
+    is_whole = not data._source.is_wrapped or not keys
+    return keys | {key: each for key, each in batch.items() if is_whole or key in keys or key in named}
 
 
 def rows_of_tuples(data: Any, keeps_digits: bool) -> list[Any]:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from .. import _C
-from .forms import Level, Rows
+from .forms import Array, Level, Rows
 from .taking import ranges
 
 
@@ -49,7 +49,8 @@ def _arrays(level: Level, rows: torch.Tensor) -> list[Any]:
     *axes, leaf = level.levels()
     values: Any = leaf.data
     if all(axis.data is None for axis in axes):
-        batch = values.view(level.length, *(axis.width for axis in axes))[rows]
+        whole = values.view(level.length, *(axis.width for axis in axes))
+        batch = _C.stack(Rows.whole(Array(whole), len(whole)).select(rows).dataset(), device="cpu")
         if level.holder is torch.Tensor:
             return list(batch.unbind())
         batch = _as_ndarray(batch, level.holder[1])
@@ -60,7 +61,10 @@ def _arrays(level: Level, rows: torch.Tensor) -> list[Any]:
         starts, ends = _start_of(axis, starts), _start_of(axis, ends)
     parts = zip(starts.tolist(), ends.tolist(), zip(*extents, strict=True), strict=True)
     if level.holder is torch.Tensor:
-        return [values[start:end].view(shape).clone() for start, end, shape in parts]
+        return [
+            _C.stack(values[start:end].view(shape), device="cpu") if end > start else values.new_empty(shape)
+            for start, end, shape in parts
+        ]
     values = _as_ndarray(values, level.holder[1])
     return [values[start:end].reshape(shape).copy() for start, end, shape in parts]
 

@@ -66,7 +66,9 @@ def _column_of(data: Dataset) -> Any:
     """A column stays a Dataset only if all its samples are alike, so that any batch of them has its dtype."""
     source = data._source
     is_alike = (
-        source.holder is not None if type(source) is Wrapped else type(source) in (Array, Level, Parsed)
+        source.holder in ("python", "arrays")
+        if type(source) is Wrapped
+        else type(source) in (Array, Level, Parsed)
     )
     return data if is_alike else list(data)
 

@@ -22,8 +22,12 @@ void DtypeInference::keep_digits() {
 bool DtypeInference::widen(ScalarType type) {
   type = counted(type);
   is_mixed_ |= has_met_;
-  const ScalarType wider =
-      promote(std::exchange(has_met_, true) ? type_ : earlier_.value_or(type), type);
+  // A half type has too few digits, and too little range, to be given later integers.
+  const bool follows = earlier_ && !(c10::isReducedFloatingType(*earlier_) && is_integer(type));
+  const ScalarType wider = promote(std::exchange(has_met_, true) ? type_
+                                   : follows                     ? *earlier_
+                                                                 : type,
+                                   type);
   fits_float_ &= copy::fits_in_float(type) && copy::fits_in_float(wider);
   if (wider != type_ && !open_) {
     fail(PyExc_RuntimeError, "the data changed while it was being converted");

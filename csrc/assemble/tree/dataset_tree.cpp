@@ -48,8 +48,7 @@ py::object convert_fields(const Dataset& dataset, FieldOptions& fields) {
               [&](int64_t i) { return convert_tree(dataset.field(i).wrap(), fields); }, samples);
   return dataset.gaps().is_none() || !PyDict_CheckExact(batch.ptr())
              ? batch
-             : upcall::in_order_of_first(batch, dataset.gaps(),
-                                         Dataset::indices_of(dataset.rows()));
+             : upcall::with_keys_of_samples(batch, dataset.wrap(), fields.fields_named_inside());
 }
 
 py::object convert_rows(const Dataset& dataset, FieldOptions& fields) {
@@ -121,6 +120,13 @@ OwnedColumn column_of_picks(PickedArray array, Locator locate) {
 
 py::object convert_dataset(const Dataset& dataset, FieldOptions& fields) {
   const bool has_samples = dataset.is_wrapped() && dataset.rows().count() > 0;
+  if (const std::optional<Dataset> members = dataset.members();
+      members && !fields.path().empty() && !fields.fields_named_inside().empty()) {
+    return convert_fields(*members, fields);
+  }
+  if (Precedent* precedent = dataset.holds_objects() ? fields.precedent() : nullptr) {
+    precedent->holds_objects = true;  // So that a batch of nulls is not taken for numbers.
+  }
   // The options can make a row of a tuple or fields of a list, which the columns did not foresee.
   if (has_samples && (dataset.has_fields() ? classify(dataset.model()).kind == Kind::ListOrTuple &&
                                                  fields.categories()
