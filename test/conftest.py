@@ -1,3 +1,4 @@
+import faulthandler
 import importlib.util
 import os
 import time
@@ -37,6 +38,25 @@ def pytest_addoption(parser):
     parser.addoption(
         "--simulator", action="store_true", help="run only test/devices, on the simulated accelerator"
     )
+    parser.addoption("--seconds-per-test", type=float, help="end the run if one test takes longer")
+
+
+def pytest_configure(config):
+    if seconds := config.getoption("seconds_per_test"):
+        config.pluginmanager.register(Watchdog(seconds))
+
+
+class Watchdog:
+    """It needs no GIL, so it also ends a test that hangs in a driver."""
+
+    def __init__(self, seconds):
+        self.seconds, self.stderr = seconds, os.dup(2)  # A test's own is captured.
+
+    def pytest_runtest_logstart(self):
+        faulthandler.dump_traceback_later(self.seconds, exit=True, file=self.stderr)
+
+    def pytest_runtest_logfinish(self):
+        faulthandler.cancel_dump_traceback_later()
 
 
 def pytest_report_header():

@@ -1,12 +1,10 @@
 """Turn any array into a PyTorch tensor in one call, at memory speed."""
 
 from ._native import loading as _loader
+from ._native import options as _options
 
 __path__ = _loader.compiled_path(__path__)
-if _loader.is_asked_to_build():
-    from ._native import building
-
-    raise SystemExit(building.main(__path__[0]))
+_options.exit_if_given(__path__[0])
 globals()["_C"] = _loader.load(__path__[0])
 
 from . import _integration, _pickle_names

@@ -13,23 +13,7 @@ from importlib.machinery import SourceFileLoader
 
 import torch_dlpack_ext
 from torch_dlpack_ext import _launch
-from torch_dlpack_ext._native.loading import RUNNING_TORCH
-
-_USAGE = """\
-usage: python -m torch_dlpack_ext [OPTIONS] SCRIPT [ARGS ...]
-       python -m torch_dlpack_ext [OPTIONS] -m MODULE [ARGS ...]
-       python -m torch_dlpack_ext [OPTIONS] COMMAND [ARGS ...]
-       python -m torch_dlpack_ext --build
-
-Run a program, and the interpreters that it starts, with torch's constructors routed through torch_dlpack_ext.
-A COMMAND, such as torchrun, is looked for among this Python's console scripts, and then on the PATH.
-
-options:
-  --check           give the program torch's results, and report where ours differ and what they would save
-  --read-only MODE  "protect" read-only sources from writes (the default), or "share" them as torch does
-  --build           compile the package for this torch, if it has no module for it; takes no other option
-  -h, --help        show this message
-  --version         show the version, and the torch it was built for"""
+from torch_dlpack_ext._native import options
 
 
 def _fail(message: str) -> int:
@@ -93,12 +77,8 @@ def _main(arguments: list[str]) -> int:
     check, read_only = False, None
     while arguments and arguments[0].startswith("-") and arguments[0] != "-m":
         option, *arguments = arguments
-        if option in ("-h", "--help"):
-            print(_USAGE)
-            return 0
-        if option == "--version":
-            print(f"torch_dlpack_ext {torch_dlpack_ext.__version__}, built for torch {RUNNING_TORCH}")
-            return 0
+        if option in options.QUESTIONS:
+            return options.answer(option, torch_dlpack_ext.__path__[0])
         if option == "--check":
             check = True
         elif option == "--read-only" and arguments:
@@ -106,12 +86,12 @@ def _main(arguments: list[str]) -> int:
         elif option.startswith("--read-only="):
             read_only = option.partition("=")[2]
         else:
-            return _fail(_USAGE)
+            return _fail(options.USAGE)
 
     if read_only not in (None, "protect", "share"):
         return _fail(f"torch_dlpack_ext: expected --read-only protect or share, but found {read_only!r}")
     if arguments in ([], ["-m"]):
-        return _fail(_USAGE)
+        return _fail(options.USAGE)
     command = _find_command(arguments[0])
     if command is None and arguments[0] != "-m" and not os.path.exists(arguments[0]):
         return _fail(

@@ -1,11 +1,13 @@
 """`move`, which takes a batch to a device."""
 
+import contextlib
 import copy
 import dataclasses
 import functools
 import inspect
+import operator
 from collections import UserList, deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any, TypeVar
 
 import torch
@@ -14,22 +16,28 @@ from .. import _C
 
 _Batch = TypeVar("_Batch")
 
+_OPENED = (Mapping, list, tuple)
+# What astropy, pint and unyt call the first argument of a `to` that converts units.
+_NAMES_OF_UNITS = ("unit", "units", "other")
+
 
 def move(batch: _Batch, device: torch.device | str | int, *, non_blocking: bool = False) -> _Batch:
     """The same containers, with every tensor on `device`. It never stacks or converts.
 
-    A dataclass or other object that has a `to` method is asked to move itself, and the rest pass through.
+    A mapping or other object with a `to` method for devices is asked to move itself. The rest pass through.
     With `non_blocking`, a tensor is sent by way of pinned memory, and the call does not wait for it.
     A move to the host always waits.
     """
     target = torch.device(device)
-    return map_leaves(batch, functools.partial(move_leaf, target, non_blocking and target.type != "cpu"))
+    return map_leaves(batch, functools.partial(_move_leaf, target, non_blocking and target.type != "cpu"))
 
 
 def map_leaves(tree: _Batch, function: Callable[[Any], object]) -> _Batch:
-    """To `function`, a dataclass that has a `to` method is a leaf, as it may know better than we do."""
+    """To `function`, a mapping or dataclass with a `to` method is a leaf, as it may know better than we do."""
 
     def visit(leaf: Any) -> object:
+        if type(leaf) is _Closed:
+            return function(leaf.mapping)
         if isinstance(leaf, torch.Tensor | type):
             return function(leaf)
         if isinstance(leaf, deque | UserList):  # To the batch calls, these are arrays.
@@ -41,8 +49,37 @@ def map_leaves(tree: _Batch, function: Callable[[Any], object]) -> _Batch:
             return _map_dataclass(leaf, function)
         return function(leaf)
 
-    result: _Batch = _C._map_leaves(tree, visit)
+    result: _Batch = _C._map_leaves(_close_movers(tree, ()), visit)
     return result
+
+
+class _Closed:
+    """Keeps the native walk out of a mapping."""
+
+    def __init__(self, mapping: object) -> None:
+        self.mapping = mapping
+
+
+def _close_movers(node: Any, above: tuple[int, ...]) -> Any:
+    """The tree, with each mapping that has a `to` method closed. A cycle is left for the native walk."""
+    if not isinstance(node, _OPENED) or id(node) in above:
+        return node
+    if callable(getattr(type(node), "to", None)):
+        return _Closed(node) if isinstance(node, Mapping) else node
+    keys, children = (node.keys(), node.values()) if isinstance(node, Mapping) else (range(len(node)), node)
+    if not any(issubclass(kind, _OPENED) for kind in set(map(type, children))):
+        return node
+    closed = [_close_movers(child, (*above, id(node))) for child in children]
+    if all(map(operator.is_, closed, children)):
+        return node
+    if isinstance(node, tuple):
+        return getattr(type(node), "_make", type(node))(closed)
+    if not isinstance(node, MutableMapping | list):
+        return type(node)(dict(zip(keys, closed, strict=True)))
+    clone: Any = copy.copy(node)
+    for key, child in zip(keys, closed, strict=True):
+        clone[key] = child
+    return clone
 
 
 def _map_dataclass(instance: Any, function: Callable[[Any], object]) -> object:
@@ -66,27 +103,46 @@ def is_one_block(leaf: object) -> bool:
     )
 
 
-def move_leaf(device: torch.device, non_blocking: bool, leaf: Any) -> Any:
+def is_accelerator(device: torch.device | None) -> bool:
+    return device is not None and device.type == getattr(
+        torch.accelerator.current_accelerator(), "type", None
+    )
+
+
+def _move_leaf(device: torch.device, non_blocking: bool, leaf: Any) -> Any:
     if isinstance(leaf, torch.Tensor):
-        if non_blocking and type(leaf) is torch.Tensor and leaf.is_cpu and is_one_block(leaf):
-            return _upload(leaf, device)
+        if non_blocking and is_accelerator(device) and leaf.is_cpu and is_one_block(leaf):
+            return upload(leaf, device, may_change=False)
         return leaf.to(device, non_blocking=non_blocking)
     to = None if isinstance(leaf, type) else getattr(leaf, "to", None)
-    if not callable(to):
+    if not callable(to) or (options := _options_for(to, non_blocking)) is None:
         return leaf
-    moved = to(device, non_blocking=True) if non_blocking and _takes_non_blocking(to) else to(device)
+    moved = to(device, **options)
     return leaf if moved is None else moved  # Some classes move in place, and return nothing.
 
 
-def _upload(tensor: torch.Tensor, device: torch.device) -> Any:
-    if device.type == "meta" or tensor.is_pinned():
+def upload(tensor: torch.Tensor, device: torch.device, *, may_change: bool) -> Any:
+    """Sends one block by way of pinned memory, which is its own only if it will not change meanwhile."""
+    if not may_change and tensor.is_pinned():
         return tensor.to(device, non_blocking=True)
-    return _C.as_tensors(tensor, device=device, non_blocking=True)
+    if type(tensor) is torch.Tensor:
+        return _C.as_tensors(tensor, device=device, non_blocking=True)
+    plain = tensor.as_subclass(torch.Tensor)
+    pinned = torch.empty_like(plain, device="cpu", pin_memory=True).copy_(plain).as_subclass(type(tensor))
+    vars(pinned).update(vars(tensor))
+    return pinned.to(device, non_blocking=True)
 
 
-def _takes_non_blocking(to: Callable[..., object]) -> bool:
+def _options_for(to: Callable[..., object], non_blocking: bool) -> dict[str, bool] | None:
+    """What to give it besides the device. None if its signature shows that it is not about devices."""
     try:
-        inspect.signature(to).bind(None, non_blocking=True)
-    except (TypeError, ValueError):  # The second is for a compiled method that has no signature.
-        return False
-    return True
+        signature = inspect.signature(to)
+    except ValueError:  # A compiled method may have none.
+        return {}
+    if next(iter(signature.parameters), None) in _NAMES_OF_UNITS:
+        return None
+    for options in ({"non_blocking": True} if non_blocking else {}, {}):
+        with contextlib.suppress(TypeError):
+            signature.bind(None, **options)
+            return options
+    return {} if "device" in signature.parameters else None

@@ -72,8 +72,3 @@ def load(package: str) -> ModuleType:
         f"{PACKAGE} {cause}. Run `python -m {PACKAGE} --build` to compile it for this torch, "
         "or `pip install` a wheel of it that has a module for this one"
     )
-
-
-def is_asked_to_build() -> bool:
-    """Python imports the package before it runs `-m torch_dlpack_ext`, so the package must notice this."""
-    return sys.argv == ["-m", "--build"] and sys.orig_argv[-2] in (PACKAGE, f"-m{PACKAGE}")

@@ -31,12 +31,12 @@ def flatten(collator: Any, columns: Columns, separator: int) -> dict[str, Any]:
     labels.put(starts, separator)
 
     batch: dict[str, Any] = {"input_ids": torch.from_numpy(ids), "labels": torch.from_numpy(labels)}
+    # Older versions of transformers lack the arguments that have a default here.
     if collator.return_position_ids:
-        # Older versions always start at 0.
         batch["position_ids"] = _C._positions_in_rows(offsets, getattr(collator, "position_ids_start", 0))
-    if collator.return_seq_idx:
+    if getattr(collator, "return_seq_idx", False):
         batch["seq_idx"] = torch.from_numpy(np.arange(len(lengths), dtype=np.int32).repeat(lengths)[None])
-    if collator.return_flash_attn_kwargs:
+    if getattr(collator, "return_flash_attn_kwargs", False):
         batch |= {f"cu_seq_lens_{side}": _C.stack(offsets, dtype=torch.int32) for side in "qk"}
         batch["max_length_q"] = batch["max_length_k"] = int(lengths.max())
     return batch
