@@ -172,7 +172,7 @@ def measure_epochs(device: torch.device, size: int, effort: Effort) -> list[str]
     def send(batch: Tensors) -> Tensors:
         return each_leaf(lambda tensor: tensor.to(device, non_blocking=True), batch)
 
-    ahead, pinning = tde.prefetch(loader(), device), loader(pin_memory=device.type != "cpu")
+    ahead, pinning = tde.prefetch(loader(), device, thread=True), loader(pin_memory=device.type != "cpu")
     calls = [lambda: epoch(ahead), lambda: epoch(map(send, pinning))]
     torch.testing.assert_close(calls[0](), calls[1](), rtol=1e-4, atol=0)
     ours, theirs = median_seconds(["calls[0]()", "calls[1]()"], {"calls": calls}, effort)

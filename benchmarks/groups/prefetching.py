@@ -1,4 +1,4 @@
-"""An epoch of 50 batches under `prefetch`, against the longer of loading alone and stepping alone.
+"""An epoch of 50 batches under `prefetch`'s thread, against the longer of loading alone and stepping alone.
 
 The step sleeps, and so releases the GIL, as one does that waits for a device. A ratio of 1 hides the shorter
 of the two completely, and the target allows 15% more time than that.
@@ -44,7 +44,11 @@ def measure(loader: DataLoader[Any], step_over_load: float, work: str) -> Row:
     names: dict[str, Any] = {"loader": loader, "deque": deque, "train": train, "prefetch": tde.prefetch}
     [loading] = median_seconds(["deque(loader, 0)"], names, FULL)
     names["step"] = loading / BATCHES * step_over_load
-    statements = ["train(prefetch(loader), step)", "deque(loader, 0)", f"train(range({BATCHES}), step)"]
+    statements = [
+        "train(prefetch(loader, thread=True), step)",
+        "deque(loader, 0)",
+        f"train(range({BATCHES}), step)",
+    ]
     ours, *alone = median_seconds(statements, names, FULL)
     longer, peer = max(zip(alone, ("loading alone", "stepping alone"), strict=True))
     return Row(work, peer, ours, longer, longer / ours, f"{TARGET}x", verdict(longer / ours, TARGET))

@@ -54,7 +54,7 @@ def reuse_race(backend, wrap=Batch):
     side, result = _side_stream(backend.device()), torch.zeros(2, 3, device=backend.type)
     backend.drain()
     consumer = other_than(backend, side)
-    batches = iter(tde.prefetch([wrap(values()) for _ in range(2)], backend.type))
+    batches = iter(tde.prefetch([wrap(values()) for _ in range(2)], backend.type, thread=True))
     next(batches)  # The consumer's stream changes between two batches.
     with consumer:
         batch = next(batches)
@@ -68,7 +68,7 @@ def reuse_race(backend, wrap=Batch):
         return result.tolist()
 
 
-def loaders_own_work_race(backend):
+def loaders_own_work_race(backend, names_device=True):
     loaders = other_than(backend, _side_stream(backend.device()))
     made, source = torch.zeros(2, 3, device=backend.type), values().to(backend.type)
     backend.drain()
@@ -79,10 +79,14 @@ def loaders_own_work_race(backend):
         backend.hold(loaders)
         yield made.copy_(source)
 
-    batches = iter(tde.prefetch(load(), backend.type))
+    batches = iter(tde.prefetch(load(), backend.type if names_device else None, thread=True))
     with loaders:
         next(batches)
     return next(batches).tolist()
+
+
+def no_device_race(backend):
+    return loaders_own_work_race(backend, names_device=False)
 
 
 def move_race(backend):
@@ -93,7 +97,7 @@ def move_race(backend):
     return moved.values.tolist()
 
 
-@pytest.mark.parametrize("race", [arrival_race, reuse_race, loaders_own_work_race, move_race])
+@pytest.mark.parametrize("race", [arrival_race, reuse_race, loaders_own_work_race, no_device_race, move_race])
 def test_a_batch_is_neither_read_early_nor_reused_early(backend, race):
     assert race(backend) == VALUES
 
@@ -106,6 +110,7 @@ def test_a_batch_is_neither_read_early_nor_reused_early(backend, race):
         ("pinned lifetime", arrival_race),
         ("device lifetime", reuse_race),
         ("stream wait", loaders_own_work_race),
+        ("stream wait", no_device_race),
         ("pinned lifetime", move_race),
     ],
 )
@@ -117,6 +122,35 @@ def test_each_race_is_lost_without_its_wait(backend, fault, race):
 @table("make", {"pinned": lambda: values().pin_memory(), "strided": lambda: values().T.contiguous().T})
 def test_any_host_tensor_is_sent_aside(backend, make):
     assert arrival_race(backend, make) == VALUES
+
+
+@table("wrap", {"plain": lambda t: t, "subclass": lambda t: t.as_subclass(Sub), "self-moving": Boxes})
+def test_a_pinned_buffer_may_be_reused_while_the_transfer_lags(backend, wrap):
+    buffer = torch.zeros(1).pin_memory()
+    backend.hold(_side_stream(backend.device()))
+    batches = list(tde.prefetch((wrap(buffer.fill_(number)) for number in range(3)), backend.type))
+    assert [(each.values if wrap is Boxes else each).tolist() for each in batches] == [[0], [1], [2]]
+
+
+@pytest.mark.simulated
+def test_a_subclass_is_pinned_and_keeps_what_its_own_method_keeps(backend):
+    class Framed(torch.Tensor):
+        def to(self, *arguments, **options):
+            moved = super().to(*arguments, **options)
+            moved.canvas = self.canvas
+            return moved
+
+    boxes = values().as_subclass(Framed)
+    boxes.canvas = (4, 5)
+    with simulator.counting() as counts:
+        [moved] = tde.prefetch([boxes], backend.type)
+    assert (counts.pinned_uploads, counts.pageable_uploads, counts.host_waits) == (1, 0, 0)
+    assert (type(moved), moved.canvas, moved.tolist()) == (Framed, (4, 5), VALUES)
+
+
+def test_the_thread_stays_on_the_device_that_is_named(backend, two_devices):
+    current = (torch.accelerator.current_device_index() for _ in range(4))
+    assert list(tde.prefetch(current, backend.device(1), thread=True)) == [0, 1, 1, 1]
 
 
 def test_an_object_that_moves_itself_is_safe_on_the_consumers_stream(backend):
@@ -148,7 +182,7 @@ def test_two_threads_keep_each_its_own_stream(backend):
     streams, passes = [backend.new_stream(), backend.new_stream()], []
     for stream in streams:
         with stream:
-            passes.append(iter(tde.prefetch(load(), backend.type)))
+            passes.append(iter(tde.prefetch(load(), backend.type, thread=True)))
             next(passes[-1])
     seen = {(first[0], second[0]) for first, second in zip(*passes, strict=True)}
     assert seen == {tuple(stream.stream_id for stream in streams)}
@@ -189,7 +223,7 @@ def capture_while_loading(backend):
         finally:
             has_sent.set()
 
-    batches = iter(tde.prefetch(load(), backend.type))
+    batches = iter(tde.prefetch(load(), backend.type, thread=True))
     first = next(batches)
     with backend.graph(other_than(backend, _side_stream(backend.device()))):
         copy = first.clone()

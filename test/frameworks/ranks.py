@@ -7,6 +7,7 @@ saw in a file.
 import json
 import os
 import sys
+import threading
 from pathlib import Path
 
 import torch
@@ -63,8 +64,9 @@ def with_accelerate():
 
     for configuration in ({"dispatch_batches": True}, {"use_stateful_dataloader": True}, {}):
         expected = run(usual, lambda loader: loader, **configuration)
-        assert run(ours, tde.prefetch, **configuration) == expected
-    assert run(ours, lambda loader: tde.prefetch(batch for batch in loader)) == expected
+        assert run(ours, lambda loader: tde.prefetch(loader, "cpu"), **configuration) == expected
+    assert run(ours, lambda loader: tde.prefetch((batch for batch in loader), "cpu")) == expected
+    assert run(lambda **options: tde.prefetch(ours(**options)), lambda loader: loader) == expected
     assert sorted(row for batch in expected for row in batch["gathered"]) == sorted([*range(ROWS)] * EPOCHS)
     dist.destroy_process_group()
     return expected
@@ -73,6 +75,8 @@ def with_accelerate():
 def with_lightning():
     import lightning
 
+    threads_seen = set()
+
     class Module(lightning.LightningModule):
         def __init__(self):
             super().__init__()
@@ -80,6 +84,7 @@ def with_lightning():
 
         def training_step(self, batch):
             self.seen.append(plain(batch))
+            threads_seen.update({thread.name for thread in threading.enumerate()} & {"prefetch"})
             return self.table(batch["ids"]).square().mean()
 
         def configure_optimizers(self):
@@ -96,7 +101,8 @@ def with_lightning():
 
     expected = run(usual(shuffle=True))
     assert run(ours(shuffle=True)) == expected
-    # Lightning puts its sampler only into a bare DataLoader, but sets the epoch through a wrapper too.
+    assert run(tde.prefetch(ours(shuffle=True))) == expected
+    assert threads_seen == {"prefetch"}  # The loader that Lightning rebuilt still reads ahead.
     assert run(tde.prefetch(ours(sampler=DistributedSampler(range(ROWS))))) == expected
     return expected[0]
 

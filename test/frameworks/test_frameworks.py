@@ -59,6 +59,7 @@ def test_a_stateful_loader_resumes_after_the_last_batch_delivered(workers, done)
     expected = run(usual, lambda loader: loader)
     assert sorted(row for batch in expected[:10] for row in batch["row"]) == [*range(ROWS)]
     assert run(ours, lambda loader: loader) == run(ours, tde.prefetch) == expected
+    assert run(ours, lambda loader: tde.prefetch(loader, thread=True)) == expected
 
 
 class Recorder(lightning.LightningModule):

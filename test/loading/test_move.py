@@ -101,12 +101,41 @@ def test_a_dataclass_moves_by_its_own_method_or_else_with_the_tensors_that_are_n
         def __post_init__(self):
             self.mask = self.values > 0
 
-    class Knowing(Derived):
+    class Asked(Derived):
         def to(self, device):
             return "asked"
 
-    derived, knowing = tde.move([Derived(torch.ones(1)), Knowing(torch.ones(1))], "meta")
+    derived, knowing = tde.move([Derived(torch.ones(1)), Asked(torch.ones(1))], "meta")
     assert (derived.values.is_meta, derived.mask.is_meta, knowing) == (True, True, "asked")
+
+
+class Knowing(dict):
+    def to(self, device):
+        return Knowing(self, values=self["values"].to(device))
+
+
+@pytest.mark.parametrize("name", [name for name in CONTAINERS if name not in ("list", "Packed")])
+def test_a_mapping_moves_by_its_own_method_wherever_it_is(name):
+    make, find = CONTAINERS[name]
+    batch = make(mapping := Knowing(values=torch.ones(1), lengths=torch.ones(1)))
+    [moved] = tde.move([batch], "meta")
+    assert type(moved) is type(batch) and find(batch) is mapping
+    assert find(moved)["values"].is_meta and find(moved)["lengths"].is_cpu
+
+
+def test_a_method_that_is_not_about_devices_is_passed_over():
+    import astropy.units
+    import pint
+
+    others = [np.ones(2) * astropy.units.m, astropy.units.m, pint.Quantity(1, "m")]
+    others.append(types.SimpleNamespace(to=lambda start, end: 1 / 0))
+    assert all(found is given for found, given in zip(tde.move(others, "meta"), others, strict=True))
+
+
+@pytest.mark.parametrize("to", [lambda where: len(where), lambda device, dtype: None])
+def test_the_error_of_a_method_that_is_about_devices_is_raised(to):
+    with pytest.raises(TypeError, match=r"has no len|dtype"):
+        tde.move([types.SimpleNamespace(to=to)], "meta")
 
 
 def test_an_object_that_moves_in_place_is_kept():

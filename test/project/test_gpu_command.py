@@ -3,6 +3,7 @@
 import importlib
 from pathlib import Path
 
+import isolated
 import pytest
 import torch
 
@@ -24,3 +25,12 @@ def test_benchmark_epochs_agree_and_prefetch_is_held_against_the_pinning_loader(
     monkeypatch.setattr(gpu, "BATCHES_IN_AN_EPOCH", 2)
     monkeypatch.setattr(gpu, "median_seconds", lambda *_: [0.004, 0.005])
     assert gpu.measure_epochs(torch.device("cpu"), 1000, gpu.QUICK) == ["1 MB", "5.0 ms", "4.0 ms", "1.25x"]
+
+
+@pytest.mark.slow
+def test_a_test_that_hangs_ends_the_run_and_is_named(tmp_path):
+    (tmp_path / "conftest.py").write_text((ROOT / "test" / "conftest.py").read_text())
+    (tmp_path / "test_it.py").write_text("import time\ndef test_that_hangs(): time.sleep(60)")
+    options = {"cwd": tmp_path, "env": {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""}}
+    done = isolated.python("-m", "pytest", "--seconds-per-test", "0.5", **options)
+    assert done.returncode == 1 and "in test_that_hangs" in done.stderr

@@ -121,6 +121,15 @@ def test_an_unknown_torch_is_one_command_away(installed):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("option", "words"), [("--help", "usage:"), ("--version", f"no module for torch {TORCH}")]
+)
+def test_help_and_version_need_no_module(installed, option, words):
+    done = installed.run(("-m", "torch_dlpack_ext", option))
+    assert done.returncode == 0 and words in done.stdout and "--build" in done.stdout
+
+
+@pytest.mark.slow
 def test_two_builds_at_once_compile_once(installed):
     (installed.folder / "hold").touch()
     with installed.start_build() as first:

@@ -33,7 +33,7 @@ def move(batch: _Batch, device: torch.device | str | int, *, non_blocking: bool 
 
 
 def map_leaves(tree: _Batch, function: Callable[[Any], object]) -> _Batch:
-    """To `function`, a mapping or dataclass with a `to` method is a leaf, as it may know better than we do."""
+    """To `function`, a mapping or dataclass with a `to` method is a leaf, as it may know better."""
 
     def visit(leaf: Any) -> object:
         if type(leaf) is _Closed:
