@@ -75,7 +75,7 @@ def _close_movers(node: Any, above: tuple[int, ...]) -> Any:
     if isinstance(node, tuple):
         return getattr(type(node), "_make", type(node))(closed)
     if not isinstance(node, MutableMapping | list):
-        return type(node)(dict(zip(keys, closed, strict=True)))
+        return type(node)(dict(zip(keys, closed, strict=True)))  # type: ignore[call-arg]
     clone: Any = copy.copy(node)
     for key, child in zip(keys, closed, strict=True):
         clone[key] = child

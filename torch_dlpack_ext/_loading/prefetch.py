@@ -45,7 +45,8 @@ def prefetch(loader: Any, device: _Device = None, *, depth: int = 2, thread: boo
     options = _Options(None if device is None else torch.device(device), operator.index(depth), thread)
     if not isinstance(loader, DataLoader):
         return options.wrap(loader)
-    twin = _twin_of(loader, _prefetching(type(loader), options))
+    base: type = type(loader)
+    twin = _twin_of(loader, _prefetching(base, options))
     object.__setattr__(twin, "_prefetcher", options.wrap(loader))
     return twin
 
