@@ -11,6 +11,7 @@ import lightning
 import numpy as np
 import pytest
 import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
 from torchdata.stateful_dataloader import StatefulDataLoader
 from ways import ROWS, ours, plain, usual
 
@@ -75,15 +76,15 @@ class Recorder(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), 0.1)
 
 
-def test_lightning_checkpoints_the_state_of_a_prefetched_loader(tmp_path):
+@pytest.mark.parametrize("thread", [False, True])
+def test_lightning_checkpoints_the_state_of_a_prefetched_loader(thread, tmp_path):
     def fit(steps, **options):
-        module, quiet = Recorder(), {"logger": False, "enable_checkpointing": False}
-        trainer = lightning.Trainer(accelerator="cpu", max_steps=steps, **quiet)
-        trainer.fit(module, tde.prefetch(ours(StatefulDataLoader)), **options)
-        trainer.save_checkpoint(tmp_path / "saved")
+        module, saving = Recorder(), ModelCheckpoint(tmp_path, "saved", every_n_train_steps=steps)
+        trainer = lightning.Trainer(accelerator="cpu", max_steps=steps, logger=False, callbacks=saving)
+        trainer.fit(module, tde.prefetch(ours(StatefulDataLoader), thread=thread), **options)
         return module.seen
 
-    assert fit(3) + fit(10, ckpt_path=tmp_path / "saved") == epochs(usual(), 1)
+    assert fit(3) + fit(10, ckpt_path=tmp_path / "saved.ckpt") == epochs(usual(), 1)
 
 
 def test_a_dict_of_ndarrays_is_collated_and_prefetched_as_ray_would_give_it():

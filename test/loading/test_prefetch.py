@@ -153,11 +153,11 @@ READ_AHEAD = {
     "some rows": lambda: ours(sampler=data.SubsetRandomSampler(range(16))),
     "subset": lambda: ours(data.random_split(fixed(), [14, 2])[0]),
     "workers": lambda: DataLoader(Noisy(), 2, shuffle=True, generator=seeded(), **WORKER),
-    "our code in persistent workers": lambda: ours(shuffle=True, persistent_workers=True, **WORKER),
 }
 ON_DEMAND = {
     "a dataset that draws": lambda: DataLoader(Noisy(), 2, shuffle=True),
     "persistent workers": lambda: DataLoader(Noisy(), 2, persistent_workers=True, **WORKER),
+    "our code in persistent workers": lambda: ours(shuffle=True, persistent_workers=True, **WORKER),
     "with replacement": lambda: drawing(replacement=True, num_samples=40),
     "own sampler": lambda: ours(sampler=Lazy(range(16))),
     "own iteration": lambda: Reversed(fixed(), 2, collate_fn=tde.Collator()),
@@ -333,6 +333,17 @@ def test_a_pass_that_is_left_does_not_disturb_persistent_workers(wraps_anew):
         next(left)
         batches = threaded(loader) if wraps_anew else ahead
         assert all(step.matches(batch) for step, batch in zip(plan, batches, strict=True))
+
+
+@QUIET
+def test_the_thread_has_ended_before_a_framework_can_shut_persistent_workers_down():
+    ahead = threaded(DataLoader(range(50), persistent_workers=True, **WORKER))
+    batches = iter(ahead)
+    next(batches)
+    ahead._iterator._shutdown_workers()
+    assert read_ahead._running() == []
+    ahead._iterator = None
+    assert len(list(ahead)) == 50
 
 
 def test_two_passes_over_a_list_are_independent():

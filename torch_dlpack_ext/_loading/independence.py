@@ -18,17 +18,18 @@ from .collator import Collator
 
 def batches_ahead(loader: Any) -> float:
     """How many batches of a pass may be loaded before they are asked for, once the first has been."""
-    if not _iterates_as_torch(loader) or isinstance(loader.dataset, data.IterableDataset):
+    if not gives_new_tensors(loader) or isinstance(loader.dataset, data.IterableDataset):
         return 0
-    # Extra samples would move the generators of persistent workers, which the next epoch goes on with.
-    if not ((loader.num_workers and not loader.persistent_workers) or _runs_only_our_code(loader)):
+    # Persistent workers go on with their generators in the next epoch. They also share one iterator between
+    # passes, which others may reset or shut down while the thread still waits on it.
+    if loader.persistent_workers:
         return 0
     outstanding: int = loader.num_workers and loader.num_workers * loader.prefetch_factor
     return _items_before_a_draw(loader._index_sampler) - outstanding
 
 
 def gives_new_tensors(loader: Any) -> bool:
-    """Whether it is known never to write to a batch that it has given."""
+    """Whether its batches come from workers or from our own code, so that it never writes to one again."""
     return _iterates_as_torch(loader) and (loader.num_workers > 0 or _runs_only_our_code(loader))
 
 

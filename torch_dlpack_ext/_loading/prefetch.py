@@ -83,10 +83,16 @@ def _prefetching(base: type[Any], options: _Options) -> type[Any]:
     def forward(name: str) -> Callable[..., Any]:
         return lambda self, *arguments, **named: getattr(prefetcher_of(self), name)(*arguments, **named)
 
+    def iterator_at_rest(self: Any) -> Any:
+        """Lightning shuts persistent workers down through it, and a thread would wait for them for good."""
+        end_threads_of(bare := prefetcher_of(self)._loader)
+        return bare._iterator
+
     names = ["__iter__", "__repr__", "__reduce__", "__copy__"]
     names += ["state_dict", "load_state_dict"] if _has_state(base) else []
     members: dict[str, Any] = {name: forward(name) for name in names}
     members |= {"__module__": __name__, "__slots__": ("_prefetcher",)}
+    members["_iterator"] = property(iterator_at_rest, lambda self, value: vars(self).update(_iterator=value))
     if hasattr(base, "__del__"):
         members["__del__"] = lambda self: None  # The bare twin closes what the two share.
     return type(f"Prefetching{base.__name__}", (base,), members)
