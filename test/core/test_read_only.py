@@ -1,6 +1,5 @@
 """Read-only sources are shared until the first write, and no write ever reaches them."""
 
-import contextlib
 import copy
 import io
 import mmap
@@ -212,15 +211,21 @@ def test_asking_for_no_copy_shares_outright_and_warns(convert):
     assert result.data_ptr() == source.ctypes.data
 
 
+@shares_read_only
 def test_4_gb_that_is_not_a_file_is_shared_untouched():
     pages = mmap.mmap(-1, 4 << 30, mmap.MAP_PRIVATE, prot=0)  # Any access would kill the process.
     source = read_only(np.frombuffer(pages, "f4"))
     for wrapped in [source, Only(source)]:
-        unprotected = torch.__version__ < "2.13"
-        with pytest.warns(UserWarning, match="not writable") if unprotected else contextlib.nullcontext():
-            result = tde.as_tensor(wrapped)
+        result = tde.as_tensor(wrapped)
         facts = (result.numel(), address_of(result))
         assert facts == (1 << 30, source.ctypes.data)
+
+
+def test_a_write_does_not_reach_a_source_of_over_a_gibibyte():
+    source = read_only(np.zeros((1 << 30) + 4096, "u1"))
+    result = tde.as_tensor(source)
+    result[-1] = 7
+    assert (result[-1], source[-1]) == (7, 0)
 
 
 def test_values_spread_thinly_are_copied_at_once():

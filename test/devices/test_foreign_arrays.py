@@ -112,10 +112,20 @@ def test_device_without_an_index_is_where_the_interface_points(backend):
 
 
 @protocols
-def test_read_only_memory_is_shared_with_a_warning_and_never_written(backend, kind, warn_always):
+@pytest.mark.filterwarnings("error")
+def test_a_write_does_not_reach_read_only_memory(backend, kind, warn_always):
+    source = kind(backend, grid(), read_only=True)
+    tensor = tde.as_tensor(source)
+    assert (tensor.device, tensor.tolist()) == (backend.device(0), VALUES)
+    tensor.copy_(grid() * 2)
+    assert source.tolist() == VALUES
+
+
+@protocols
+def test_read_only_memory_is_shared_on_request_with_a_warning(backend, kind, warn_always):
     source = kind(backend, grid(), read_only=True)
     with pytest.warns(UserWarning, match="not writable|read-only"):
-        tensor = tde.as_tensor(source)
+        tensor = tde.asarray(source, copy=False)
     assert (tensor.data_ptr(), tensor.tolist()) == (source.address, VALUES)
     for destination in (source, tensor):
         with pytest.raises(ValueError, match="read-only"):

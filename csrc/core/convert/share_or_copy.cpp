@@ -6,10 +6,6 @@
 namespace tde {
 namespace {
 
-/// Without a materializer, protecting memory that is not a file's means copying it at once. Above
-/// this size that costs more than the protection is worth.
-constexpr int64_t kLargestCopiedAtOnce = int64_t{1} << 30;
-
 /// Whether a tensor on `actual` satisfies a request for `wanted`, which may have no index.
 bool satisfies(c10::Device actual, c10::Device wanted) {
   if (actual == wanted || actual.type() != wanted.type() || actual.is_cpu() || actual.is_meta()) {
@@ -71,9 +67,6 @@ Decision protect(const Block& block) {
   if (is_thin) {
     return {Action::Copy, "it is read-only, and its values are spread thinly over a large span"};
   }
-  if (span > kLargestCopiedAtOnce) {
-    return {Action::ShareUnprotected};
-  }
   return {Action::Copy, "it is read-only, and copying on the first write needs torch 2.13"};
 }
 
@@ -95,8 +88,11 @@ Decision cheapest_way(const Candidate& source, const Request& request) {
   if (!source.read_only || source.block->empty()) {
     return {Action::Share};
   }
-  if (request.copy == CopyMode::Never || request.shares_read_only || !source.device.is_cpu()) {
+  if (request.copy == CopyMode::Never || request.shares_read_only) {
     return {Action::ShareUnprotected};
+  }
+  if (!source.device.is_cpu()) {
+    return {Action::Copy, "it is read-only, and on a device"};
   }
   return protect(*source.block);
 }
