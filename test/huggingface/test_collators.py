@@ -178,11 +178,12 @@ def test_a_dataset_gives_what_its_samples_give(name, source, parent_calls):
         ours, theirs = both(name, **random_arguments(name, rng))
         samples = source(random_samples(name, rng), rng)
         data, rows = tde.Dataset(samples), rng.choices(range(len(samples)), k=3)
-        chosen = [samples[row] for row in rows]
+        (chosen,) = torch.utils.data.DataLoader(samples, batch_sampler=[rows], collate_fn=list)
         expected = outcome(theirs, copy.deepcopy(chosen))
         for features in (data[rows], data.__getitems__(rows)):
             assert outcome(ours, features) == expected, (ours, chosen)
-    assert len(parent_calls) < (250 if source is partly_formatted else 200)
+    # The parent also gets a column of NumPy's bools, and a dataset with two formats.
+    assert len(parent_calls) < (250 if source in (partly_formatted, SOURCES["hub as numpy"]) else 200)
 
 
 def text_samples():

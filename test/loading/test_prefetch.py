@@ -3,6 +3,7 @@
 import contextvars
 import copy
 import gc
+import importlib
 import itertools
 import pickle
 import random
@@ -263,6 +264,7 @@ def test_a_loader_on_demand_has_its_own_state():
 
 
 def test_a_break_never_waits_and_the_next_loop_waits_until_ctrl_c():
+    importlib.import_module("polars")  # Its handler of Ctrl-C makes the kernel resume a wait.
     is_loading, may_end, starts = threading.Event(), threading.Event(), []
 
     class Slow:

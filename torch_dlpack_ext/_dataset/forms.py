@@ -134,3 +134,16 @@ class Fields(NamedTuple):
     """Whether the source is a dataset already."""
     shells: tuple[Any, ...] | None = None
     """Each sample without its values, if the samples are of a class that has more to it than those."""
+
+
+def is_fixed(source: Any) -> bool:
+    """Whether a program cannot change its rows, and a batch call reads them without the program's code."""
+    match source:
+        case Fields(model, columns=columns, shells=None):
+            return type(model) in (dict, tuple, list) and all(is_fixed(each.source) for each in columns)
+        case Wrapped(samples, column):
+            return type(samples.origin) is Level or is_fixed(column)
+        case Array(mapping=mmap.mmap(closed=False) as mapping):
+            with memoryview(mapping) as view:
+                return view.readonly
+    return type(source) in (Parsed, Level)

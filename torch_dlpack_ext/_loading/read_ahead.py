@@ -24,6 +24,8 @@ _Item = TypeVar("_Item")
 _IDLE_SHARE, _PATIENCE = 0.01, 5.0
 # How long a thread that has rested lets the consumer run first: a share of its work for one item, in bounds.
 _HEAD_START, _LEAST_HEAD_START, _MOST_HEAD_START = 0.03, 20e-6, 2e-3
+# Once a library such as polars has set its own handler, Ctrl-C ends only a wait that has a timeout.
+_FOR_GOOD = 1e9
 
 
 class _Thread(threading.Thread):
@@ -65,7 +67,7 @@ def end_threads_of(source: object) -> None:
     for thread in _running():
         if thread.source is source:
             thread.halt()
-            thread.ended.wait()
+            thread.ended.wait(_FOR_GOOD)
 
 
 @atexit.register
@@ -99,7 +101,7 @@ class ReadAhead(Generic[_Item]):
     def take(self) -> _Item:
         """The next item, or what `load` raised in its place."""
         while self._thread and (self._thread in _running() or not self._ready.empty()):
-            item = self._ready.get()
+            item = self._ready.get(timeout=_FOR_GOOD)
             self._thread.nudges.put(None)
             if isinstance(item, BaseException):
                 try:
