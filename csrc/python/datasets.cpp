@@ -89,6 +89,10 @@ py::object take_table_apart(py::handle object) {
   return Dataset::of_column(std::move(*read.column), object).wrap();
 }
 
+py::object watch_files(py::handle source, py::handle rows, py::handle may_close) {
+  return Dataset(source, rows).watch_files(may_close.cast<bool>());
+}
+
 /// A tensor over any array's memory, which is only to be read. None if it is no array.
 py::object tensor_to_read(py::handle object) {
   const HiddenFromModes hidden;
@@ -139,6 +143,7 @@ void bind_datasets(py::module_& module) {
   define(module, "_python_rows", python_rows);
   define(module, "_has_lists_too_deep", has_lists_too_deep);
   define(module, "_take_apart", take_table_apart);
+  define(module, "_watch_files", watch_files);
   define(module, "_tensor_to_read", tensor_to_read);
   define(module, "_fields_of", fields_of);
   define(module, "_without_values", without_values);

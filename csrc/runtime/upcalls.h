@@ -74,7 +74,7 @@ inline constinit Imported wrapped_form("torch_dlpack_ext._dataset.forms", "Wrapp
 inline constinit Imported call_with_samples("torch_dlpack_ext._dataset.samples",
                                             "call_with_samples");
 inline constinit Imported dataset_of_table("torch_dlpack_ext._dataset.opening", "dataset_of_table");
-inline constinit Imported dataset_of_hub_column("torch_dlpack_ext._dataset.hub",
+inline constinit Imported dataset_of_hub_column("torch_dlpack_ext._dataset.opening",
                                                 "dataset_of_column");
 inline constinit Imported with_keys_of_samples("torch_dlpack_ext._dataset.taking",
                                                "with_keys_of_samples");

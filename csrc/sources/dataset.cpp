@@ -3,6 +3,7 @@
 #include "core/memory/placement.h"
 #include "runtime/torch_python.h"
 #include "runtime/upcalls.h"
+#include "sources/file_watch.h"
 #include "sources/numpy.h"
 #include "sources/packed_column.h"
 #include "sources/tensor.h"
@@ -12,7 +13,7 @@ namespace {
 
 // The positions in the named tuples of _dataset/forms.py.
 enum RowsPart : uint8_t { kSource, kRows };
-enum ArrayPart : uint8_t { kArrayItself, kMapping, kFileSize, kNanIsMissing };
+enum ArrayPart : uint8_t { kArrayItself, kMapping, kFileSize, kNanIsMissing, kArrayWatch };
 enum FieldsPart : uint8_t {
   kModel,
   kFieldKeys,
@@ -23,7 +24,7 @@ enum FieldsPart : uint8_t {
   kShells
 };
 enum WrappedPart : uint8_t { kSamples, kColumn, kHolder, kSampleType, kMembers };
-constexpr int kParsedCapsule = 0;
+enum ParsedPart : uint8_t { kParsedCapsule, kOrigin, kParsedWatch };
 
 struct ParsedColumn {
   OwnedColumn source;
@@ -31,6 +32,7 @@ struct ParsedColumn {
 };
 
 constexpr const char* kSelectionName = "torch_dlpack_ext.selection";
+constexpr const char* kWatchName = "torch_dlpack_ext.watch";
 constexpr const char* kParsedName = "torch_dlpack_ext.column";
 
 PyObject* source_attribute() {
@@ -104,6 +106,19 @@ py::object wrap_selection(Selection selection) {
 
 const Selection& unwrap_selection(py::handle capsule) {
   return inside_capsule<Selection>(capsule, kSelectionName);
+}
+
+py::object Dataset::watch_files(bool may_close) const {
+  std::optional<FileWatch> watch;
+  if (has_form(source_, upcall::parsed_form)) {
+    const py::handle capsule = part_of(source_, kParsedCapsule);
+    watch =
+        FileWatch::of(inside_capsule<ParsedColumn>(capsule, kParsedName).source.column, may_close);
+  } else if (const PickedRows picked = read_array(source_);
+             picked.array && picked.array->view.on_host() && !picked.array->view.empty()) {
+    watch = FileWatch::of(picked.array->view.data, may_close);
+  }
+  return watch ? capsule_of(std::move(*watch), kWatchName) : py::none();
 }
 
 Dataset Dataset::of_column(OwnedColumn column, py::handle origin) {
@@ -237,6 +252,9 @@ PickedRows Dataset::read_array(py::handle form) const {
     require_inside(view, lock);
     view.owner = Owner(py::object(py::make_tuple(array, lock)));
   }
+  if (const py::handle watch = part_of(form, kArrayWatch); !watch.is_none()) {
+    inside_capsule<FileWatch>(watch, kWatchName).require_intact(view.data);
+  }
   return {.array = PickedArray{std::move(view), selection_, Owner(capsule_)}};
 }
 
@@ -252,6 +270,9 @@ PickedRows Dataset::read_form(py::handle form) const {
   }
   if (has_form(form, upcall::parsed_form)) {
     const auto& parsed = inside_capsule<ParsedColumn>(part_of(form, kParsedCapsule), kParsedName);
+    if (const py::handle watch = part_of(form, kParsedWatch); !watch.is_none()) {
+      inside_capsule<FileWatch>(watch, kWatchName).require_intact(rows(), *parsed.starts);
+    }
     return {.column = pick_from(parsed.source.column, parsed.starts)};
   }
   if (has_form(form, upcall::packed_form)) {

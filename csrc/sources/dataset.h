@@ -72,6 +72,9 @@ class Dataset {
   [[nodiscard]] py::handle key(int64_t i) const;
   [[nodiscard]] Dataset field(int64_t i) const;
 
+  /// For an array or a parsed column, a capsule with a FileWatch, or None if it lies in no file.
+  [[nodiscard]] py::object watch_files(bool may_close) const;
+
   /// The numbers of some rows, as a tensor.
   static py::object indices_of(const Selection& rows);
 

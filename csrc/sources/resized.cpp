@@ -2,6 +2,7 @@
 
 #include "runtime/modes.h"
 #include "runtime/upcalls.h"
+#include "sources/file_watch.h"
 #include "sources/pillow.h"
 #include "sources/protocols.h"
 #include "sources/tensor.h"
@@ -9,12 +10,29 @@
 #include <pybind11/stl.h>
 
 namespace tde {
+namespace {
+
+/// NumPy does not keep the mmap that an ndarray lies in from being closed.
+bool lies_in_closed_map(py::handle ndarray) {
+  static PyObject* const base = intern("base");
+  py::object owner = ndarray.attr(base);
+  while (classify(owner).kind == Kind::NdArray) {
+    owner = owner.attr(base);
+  }
+  return std::string_view(Py_TYPE(owner.ptr())->tp_name) == "mmap.mmap" &&
+         owner.attr("closed").cast<bool>();
+}
+
+}  // namespace
 
 Reading read_resized(py::handle resized, const Traits& /*traits*/, Attempt& /*attempt*/) {
   static PyObject* const image_attribute = intern("_image");
   static PyObject* const numbers_attribute = intern("_numbers");
   const py::object image = resized.attr(image_attribute);
   const Traits traits = classify(image);
+  if (traits.kind == Kind::NdArray && lies_in_closed_map(image)) {
+    refuse_closed_map();
+  }
   std::optional<ArrayView> pixels;
   const std::byte* const* lines = nullptr;
   if (std::optional<PixelLines> read = read_pillow_lines(image, traits)) {
@@ -29,6 +47,9 @@ Reading read_resized(py::handle resized, const Traits& /*traits*/, Attempt& /*at
   } else if (is_plain_tensor(image) && !records_history(unpack_tensor(image)) &&
              (is_plain_eager() || is_faking() || is_only_observed())) {
     pixels = view_tensor(unpack_tensor(image));
+    if (pixels->on_host() && !pixels->empty() && !is_mapped(pixels->data)) {
+      refuse_closed_map();
+    }
   } else {
     return {.items = upcall::resize_by_aten(resized), .yields = Yields::NoRows};
   }

@@ -117,7 +117,7 @@ def test_a_write_does_not_reach_read_only_memory(backend, kind, warn_always):
     source = kind(backend, grid(), read_only=True)
     tensor = tde.as_tensor(source)
     assert (tensor.device, tensor.tolist()) == (backend.device(0), VALUES)
-    tensor.copy_(grid() * 2)
+    tensor.copy_(torch.from_numpy(grid() * 2))
     assert source.tolist() == VALUES
 
 

@@ -3,7 +3,6 @@
 import contextvars
 import copy
 import gc
-import importlib
 import itertools
 import pickle
 import random
@@ -263,8 +262,10 @@ def test_a_loader_on_demand_has_its_own_state():
     assert ahead.state_dict() == counter.state_dict() == {"position": [2]}
 
 
-def test_a_break_never_waits_and_the_next_loop_waits_until_ctrl_c():
-    importlib.import_module("polars")  # Its handler of Ctrl-C makes the kernel resume a wait.
+def test_a_break_never_waits_and_the_next_loop_waits_until_ctrl_c(request):
+    former = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, former))
+    signal.siginterrupt(signal.SIGINT, False)  # The kernel resumes a wait, as under polars' handler.
     is_loading, may_end, starts = threading.Event(), threading.Event(), []
 
     class Slow:

@@ -32,6 +32,11 @@ class Rows(NamedTuple):
     def samples(self) -> list[Any]:
         return _C._samples(self.source, self.rows, True)
 
+    def watched(self, *, may_close: bool = True) -> "Rows":
+        """For an Array or a Parsed. Each batch then checks the mapped files that it reads."""
+        watch = _C._watch_files(*self.select([]), may_close)
+        return Rows(self.source._replace(watch=watch), self.rows)
+
     def by_row(self) -> "Rows":
         """With the samples that indexing the source gives, where a DataLoader would get others from it."""
         source = self.source
@@ -53,6 +58,8 @@ class Array(NamedTuple):
     """How long the file under that was at first, if it has one."""
     nan_is_missing: bool = False
     """Whether it is a column of pandas."""
+    watch: Any = None
+    """A capsule that notices a change to the file that it lies in, if it lies in one."""
 
 
 class Parsed(NamedTuple):
@@ -61,6 +68,8 @@ class Parsed(NamedTuple):
     capsule: Any
     origin: Any
     """What it was read from: an object of its library, or a Member."""
+    watch: Any = None
+    """As in Array."""
 
 
 class Member(NamedTuple):
@@ -84,6 +93,15 @@ class Level(NamedTuple):
     holder: Any = None
     """What each row was, unless it was a list, a str or a Python number: `tuple`, `torch.Tensor`, a pair of
     `numpy.ndarray` or `numpy.generic` and a NumPy dtype, or MIXED if the rows were held in several ways."""
+
+    def has_values(self, rows: torch.Tensor) -> torch.Tensor:
+        """For one with a validity: whether each of these rows is not null."""
+        validity: Any = self.validity
+        return (validity[rows >> 3] >> (rows & 7) & 1).bool()  # type: ignore[no-any-return]
+
+    def start_of(self, rows: torch.Tensor) -> torch.Tensor:
+        """For lists or text: where the items of each of these rows start."""
+        return rows * self.width if self.data is None else self.data[rows]
 
     def levels(self) -> Iterator["Level"]:
         """This one, and each that lies inside it."""

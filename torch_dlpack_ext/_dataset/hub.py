@@ -91,11 +91,6 @@ def _column_in(rows: Rows, column: Any) -> Rows:
     return Rows(opened._source, opened._rows)
 
 
-def dataset_of_column(column: Any) -> Any:
-    """For a batch call that is given one. None if it has to be read item by item."""
-    return None if len(column) == 0 or refusal_of(column) else open_dataset(column).dataset()
-
-
 def _open_fields(columns: dict[str, HubColumn], length: int) -> Rows:
     opened = tuple(map(open_column, columns.values()))
     return Rows.whole(Fields(dict.fromkeys(columns), tuple(columns), opened, is_wrapped=True), length)
@@ -167,7 +162,7 @@ def _read_natively(origin: HubColumn, by_library: Foreign) -> Wrapped | None:
     if not (is_text or is_float or pa.types.is_integer(leaf) or leaf == pa.bool_()):
         return None
     data = _C._take_apart(column)
-    stored = Rows(data._source, data._rows)
+    stored = Rows(data._source, data._rows).watched(may_close=False)
     if origin.format is None:
         kind = float if is_float else torch.int64 if pa.types.is_integer(leaf) else None
         return Wrapped(Foreign(origin, functools.partial(_take_plain, stored)), stored.source, "python", kind)

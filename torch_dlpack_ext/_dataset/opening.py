@@ -18,6 +18,7 @@ from . import taking
 from .dataset import Dataset
 from .forms import Array, Fields, Foreign, Member, Parsed, Rows, Wrapped
 from .joining import join
+from .memory import layout_of
 from .packing import MOST_LEVELS, pack_samples
 from .samples import Samples
 from .witnesses import witnesses_of
@@ -155,6 +156,13 @@ def _open_hub(source: Any, path: tuple[Any, ...]) -> Rows:
     return hub.open_dataset(source)
 
 
+def dataset_of_column(column: Any) -> Any:
+    """For a batch call that is given a Hugging Face column. None if it has to be read item by item."""
+    from . import hub
+
+    return None if len(column) == 0 or hub.refusal_of(column) else hub.open_dataset(column).dataset()
+
+
 def _name(path: tuple[Any, ...]) -> str:
     return "source" + "".join(f"[{key!r}]" for key in path)
 
@@ -166,20 +174,29 @@ def _open_array(array: Any, path: tuple[Any, ...]) -> Rows:
         if array.is_nested:
             return pack_samples(list(array.unbind()), wraps=False)
         is_for_aten = array.layout == torch.strided or array.requires_grad
-        return Rows.whole(Array(array) if is_for_aten else taking.sparse_rows(array), len(array))
+        rows = Rows.whole(Array(array) if is_for_aten else taking.sparse_rows(array), len(array))
+        return rows.watched() if layout_of(array) is not None and _may_be_mapped(array) else rows
     if array.dtype.names is not None:
         columns = {name: array[name] for name in array.dtype.names}
         return _open_fields(dict.fromkeys(columns), columns, path, len(array))
     if array.dtype.kind == "O" and not hasattr(array, "mask") and len(witnesses := witnesses_of(array)) > 1:
         return Rows.whole(Foreign(array, functools.partial(_take_objects, witnesses)), len(array))
-    mapping = array
+    owner = mapping = array
     while not isinstance(mapping, mmap.mmap | None):
+        owner = mapping
         mapping = mapping.obj if isinstance(mapping, memoryview) else getattr(mapping, "base", None)
     try:
         file_size = 0 if mapping is None else mapping.size()
     except OSError:  # It is anonymous.
         file_size = 0
-    return Rows.whole(Array(array, mapping, file_size), len(array))
+    rows = Rows.whole(Array(array, mapping, file_size), len(array))
+    is_on_the_heap = mapping is None and is_instance(owner, "numpy", "ndarray")
+    return rows if is_on_the_heap else rows.watched(may_close=mapping is None)
+
+
+def _may_be_mapped(tensor: torch.Tensor) -> bool:
+    storage = tensor.untyped_storage()
+    return storage.filename is not None or not (storage.resizable() or storage.is_shared())
 
 
 def _take_objects(witnesses: Any, array: Any, indices: torch.Tensor) -> Any:
@@ -237,6 +254,10 @@ def open_columnar(source: Any, path: tuple[Any, ...] = (), origin: Any = None) -
     """For a table or a column. What it checks of an ndarray, such as its nulls, it copies."""
     if getattr(getattr(source, "dtype", None), "name", None) == "category":
         source = source.copy()  # pandas changes its codes in place, and they are checked only once.
+    elif is_instance(source, "pandas", "Series"):
+        source = source.copy(deep=False)  # It stands for the column in a pickle, and may be sorted in place.
+    elif is_instance(source, "polars", "Series"):
+        source = source.clone()
     try:
         parts = _C._take_apart(source)
     except TypeError:
@@ -245,7 +266,8 @@ def open_columnar(source: Any, path: tuple[Any, ...] = (), origin: Any = None) -
         parts = None  # Its type has no dtype, which matters only if a batch call comes to convert it.
     if isinstance(parts, Dataset):
         parsed: Parsed = parts._source
-        return Rows(parsed if origin is None else parsed._replace(origin=origin), parts._rows)
+        whole = Rows(parsed if origin is None else parsed._replace(origin=origin), parts._rows)
+        return whole if is_instance(source, "numpy", "ndarray") else whole.watched()
     if isinstance(parts, tuple):
         columns = dict(parts)
         if len(columns) < len(parts):

@@ -140,18 +140,22 @@ def _column_of(level: Level) -> Level | Array:
 
 
 def _validity_of(values: list[Any]) -> torch.Tensor:
-    flags = _C.pad([[each is not None for each in values]], multiple_of=8, dtype=torch.uint8, device=_HOST)
+    return validity_from([each is not None for each in values])
+
+
+def validity_from(is_there: Any) -> torch.Tensor:
+    flags = _C.pad([is_there], multiple_of=8, dtype=torch.uint8, device=_HOST)
     return (flags.view(-1, 8) << torch.arange(8, dtype=torch.uint8, device=_HOST)).sum(1, dtype=torch.uint8)
 
 
-def _offsets_of(lengths: Any) -> torch.Tensor:
+def offsets_of(lengths: Any) -> torch.Tensor:
     return torch.nn.functional.pad(_C.as_tensor(lengths, dtype=torch.int64, device=_HOST).cumsum(0), (1, 0))
 
 
 def _lists(lengths: torch.Tensor, validity: torch.Tensor | None, items: Level) -> Level:
     if validity is None and len(lengths) > 0 and bool((lengths == lengths[0]).all()):
         return Level("lists", len(lengths), None, None, int(lengths[0]), items)
-    return Level("lists", len(lengths), validity, _offsets_of(lengths), items=items)
+    return Level("lists", len(lengths), validity, offsets_of(lengths), items=items)
 
 
 def _level_of(values: list[Any], depth: int) -> Level | None:
@@ -165,7 +169,7 @@ def _level_of(values: list[Any], depth: int) -> Level | None:
         encoded = [b"" if each is None else each.encode() for each in values]
         # The last byte keeps the heap from being empty.
         heap = torch.frombuffer(bytearray().join([*encoded, b"\0"]), dtype=torch.uint8).clone()
-        return Level("text", len(values), validity, _offsets_of(list(map(len, encoded))), items=heap)
+        return Level("text", len(values), validity, offsets_of(list(map(len, encoded))), items=heap)
     if all(kind in _PYTHON_NUMBERS or (np and issubclass(kind, np.number | np.bool_)) for kind in kinds):
         return None if np and np.timedelta64 in kinds else _numbers(values, kinds, validity)
     if validity is not None and _are_rows_of_one_length(present):

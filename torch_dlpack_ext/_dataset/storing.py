@@ -1,91 +1,62 @@
 """What a pickle holds of a Dataset: plain tuples, each led by a tag, which must stay readable for good.
 
-Memory in a mapped file goes by the file's name. Tensors are left to torch, which sends them to a worker
-through shared memory, and writes their values into any other pickle. It needs them alive until the worker has
-started, so none is made here.
+Memory in a mapped file goes by the file's name. torch sends tensors to a worker through shared memory.
+It needs them alive until the worker has started, so none is made for that.
 """
 
-import bisect
-import ctypes
-import functools
-import mmap
+import multiprocessing.context
 import os
 import pickle
-import warnings
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from .. import _C
 from .._adapters.kinds import is_instance
 from . import opening, taking
+from .files import Finder, Opener, Place, proof_of_rows, require_same
 from .forms import Array, Fields, Foreign, Level, Member, Parsed, Rows, Wrapped
 from .joining import Joined, join_whole
+from .memory import address_of, bytes_at, layout_of, taken_apart, tensor_over
 from .packing import wrapped_level
+from .trimming import trimmed
 
-# Some bytes, or the path, offset and size at which a file has them.
-Memory = bytes | tuple[str, int, int]
-
-
-class _Mapping(NamedTuple):
-    start: int
-    end: int
-    path: str
-    offset: int
-
-
-def _file_mappings() -> list[_Mapping]:
-    """Those through which the process sees just what a file holds, in order of address."""
-    found: list[_Mapping] = []
-    for line in os.fsdecode(Path("/proc/self/maps").read_bytes()).split("\n")[:-1]:
-        addresses, access, offset, _, _, *path = line.split(maxsplit=5)
-        if path and ("s" in access or "w" not in access) and not path[0].startswith("/dev/shm/"):
-            start, end = (int(address, 16) for address in addresses.split("-"))
-            here = _Mapping(start, end, path[0], int(offset, 16))
-            if found and (last := found[-1])[1:] == (start, here.path, here.offset - (start - last.start)):
-                found[-1] = last._replace(end=end)  # Advice about a part splits a mapping.
-            else:
-                found.append(here)
-    return found
-
-
-def _address_of(buffer: memoryview) -> int:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Nothing is written.
-        return torch.frombuffer(buffer, dtype=torch.uint8).data_ptr()
-
-
-def _bytes_at(address: int, size: int) -> bytes:
-    return bytes((ctypes.c_char * size).from_address(address))
+# Each takes a file descriptor, and a forkserver passes fewer than 256 to a worker.
+_MOST_SHARED_STORAGES = 128
 
 
 class _Storer:
-    def __init__(self) -> None:
-        self._memories: dict[tuple[int, int], Memory] = {}
+    def __init__(self, files: Finder, *, for_worker: bool) -> None:
+        self._files, self._for_worker = files, for_worker
+        self._memories: dict[tuple[int, int], Place | bytes] = {}
         self._origins: dict[int, object] = {}
         self._buffers: list[object] = []  # While they live, no other memory can have their addresses.
+        self._shared: set[int] = set()
 
-    @functools.cached_property
-    def _mappings(self) -> list[_Mapping]:
-        return _file_mappings()
-
-    def _place_in_file(self, address: int, size: int) -> Memory | None:
-        at = bisect.bisect_right(self._mappings, address, key=lambda each: each.start) - 1
-        if size == 0 or at < 0 or address + size > (mapping := self._mappings[at]).end:
-            return None
-        is_there = os.path.isabs(mapping.path) and os.path.isfile(mapping.path)
-        return (mapping.path, mapping.offset + address - mapping.start, size) if is_there else None
-
-    def _memory(self, address: int, size: int) -> Memory:
+    def _memory(self, address: int, size: int) -> Place | bytes:
         """Slices of one array share their buffers, which are stored once."""
         if (address, size) not in self._memories:
-            self._memories[address, size] = self._place_in_file(address, size) or _bytes_at(address, size)
+            self._memories[address, size] = self._files.place_of(address, size) or bytes_at(address, size)
         return self._memories[address, size]
+
+    def _may_share(self, tensor: torch.Tensor) -> bool:
+        storage = tensor.untyped_storage()
+        # torch would move borrowed memory to share it, and so part the tensor from its source.
+        if not self._for_worker or not (storage.resizable() or storage.is_shared()):
+            return False
+        if len(self._shared) < _MOST_SHARED_STORAGES:
+            self._shared.add(storage._cdata)
+        return storage._cdata in self._shared
+
+    def _packed(self, part: Any) -> Any:
+        """Our own tensors are saved as bytes, out of the reach of `map_location`."""
+        if not isinstance(part, torch.Tensor) or self._may_share(part):
+            return part
+        return "bytes", bytes_at(part.data_ptr(), part.nbytes), part.dtype
 
     def rows(self, rows: Rows) -> tuple[Any, ...]:
         length, indices = _C._list_rows(rows.rows)
-        numbers = indices if isinstance(indices, range) else _bytes_at(indices.data_ptr(), indices.nbytes)
+        numbers = indices if isinstance(indices, range) else bytes_at(indices.data_ptr(), indices.nbytes)
         return self._source(rows.source, length), length, numbers
 
     def _source(self, source: Any, length: int) -> tuple[Any, ...]:
@@ -93,28 +64,33 @@ class _Storer:
             case Fields(structs=Foreign(origin)):
                 return self._origin(origin)
             case Fields(model, keys, columns, _, gaps, is_wrapped, shells):
+                gaps = gaps and (self._packed(gaps[0]), gaps[1])
                 return "record", model, keys, list(map(self.rows, columns)), gaps, is_wrapped, shells
             case Wrapped():
                 return self._wrapped(source, length)
             case Array(nan_is_missing=True):
                 return "pandas floats", self._source(source._replace(nan_is_missing=False), length)
             case Array():
-                # Reading none of its rows raises if it has been closed, or has shrunk.
-                Rows.whole(source, length).select([]).samples()
                 return self._array(source.array)
             case Parsed(origin=origin):
                 return self._origin(origin)
             case Level():
                 items = self._source(source.items, 0) if isinstance(source.items, Level) else source.items
-                return "level", *source._replace(items=items)
+                return "level", *map(self._packed, source._replace(items=items))
             case Foreign(origin, taking.take_each):
                 return "list", origin
-            case Foreign(origin) if is_instance(origin, "h5py", "Dataset") and os.path.isfile(
-                origin.file.filename
-            ):
+            case Foreign(origin) if is_instance(origin, "h5py", "Dataset") and origin.file.driver == "sec2":
                 origin.file.flush()
-                return "h5py", os.path.abspath(origin.file.filename), origin.name
+                path = os.readlink(f"/proc/self/fd/{origin.file.id.get_vfd_handle()}")
+                if not os.path.isfile(path):
+                    raise FileNotFoundError(f"cannot pickle this Dataset, as its file is gone: {path}")
+                return self._proven(origin, ("h5py", path, origin.name), path)
+            case Foreign(origin) if is_instance(origin, "zarr", "Array"):
+                return self._proven(origin, ("source", origin), str(origin.store))
         return "source", source.origin
+
+    def _proven(self, array: Any, state: tuple[Any, ...], name: str) -> tuple[Any, ...]:
+        return state if self._for_worker else ("proven", state, proof_of_rows(array), name)
 
     def _wrapped(self, source: Wrapped, length: int) -> tuple[Any, ...]:
         match source.samples:
@@ -136,54 +112,51 @@ class _Storer:
         )
 
     def _array(self, array: Any) -> tuple[Any, ...]:
-        if isinstance(array, torch.Tensor):
-            is_plain = type(array) is torch.Tensor and array.is_cpu and array.layout == torch.strided
-            if not is_plain or array.requires_grad or array.is_quantized or array.is_conj() or array.is_neg():
-                return "source", array
-            library, address, size = "torch", _C._address_of(array), array.element_size()
-            strides = tuple(stride * size for stride in array.stride())
-        elif array.dtype.hasobject or array.dtype.kind == "T" or hasattr(array, "mask"):
+        layout, is_tensor = layout_of(array), isinstance(array, torch.Tensor)
+        if layout is None or (is_tensor and self._may_share(array)):
             return "source", array
-        else:
-            library, address, size = "numpy", array.__array_interface__["data"][0], array.itemsize
-            strides = array.strides
-        reaches = [(extent - 1) * stride for extent, stride in zip(array.shape, strides, strict=True)]
-        before, span = -sum(each for each in reaches if each < 0), sum(map(abs, reaches)) + size
-        # torch would move borrowed memory to share it, and so part the tensor from its source.
-        is_borrowed = library == "torch" and not (array.untyped_storage().resizable() or array.is_shared())
-        overlaps = library == "numpy" and span < array.nbytes  # Windows take far less than a copy of each.
-        if array.nbytes == 0 or not (is_borrowed or overlaps or self._place_in_file(address - before, span)):
-            return "source", array
-        return library, self._memory(address - before, span), array.dtype, tuple(array.shape), strides, before
+        start, size, before, strides = layout
+        if is_tensor and self._for_worker:  # The columns of one tensor share its storage.
+            before = array.storage_offset() * array.itemsize
+            start, size = start - before, array.untyped_storage().nbytes()
+        # Windows that overlap take far less than a copy of each.
+        elif size >= array.nbytes and not self._files.place_of(start, size):
+            is_slice = is_tensor and array.untyped_storage().nbytes() > array.nbytes
+            return "source", array.clone() if is_slice else array
+        library = "torch" if is_tensor else "numpy"
+        return library, self._memory(start, size), array.dtype, tuple(array.shape), strides, before
 
     def _origin(self, origin: Any) -> tuple[Any, ...]:
         if isinstance(origin, Member):
             return "member", self._origin(origin.table), origin.name
         if id(origin) not in self._origins:
-            buffers: list[pickle.PickleBuffer] = []
-            skeleton = pickle.dumps(origin, protocol=5, buffer_callback=buffers.append)
-            views = [buffer.raw() for buffer in buffers]
+            skeleton, views = taken_apart(origin)
             self._buffers += views
-            memories = [self._memory(_address_of(view), len(view)) if len(view) else b"" for view in views]
+            memories = [self._memory(address_of(view), len(view)) if len(view) else b"" for view in views]
             self._origins[id(origin)] = "pickle", skeleton, memories
         return self._origins[id(origin)]  # type: ignore[return-value]
 
 
+def _unpacked(part: Any) -> Any:
+    """The native code reads our own tensors as host memory, wherever `map_location` has put older ones."""
+    match part:
+        case "bytes", values, dtype:
+            return tensor_over(values, dtype).clone() if values else torch.empty(0, dtype=dtype, device="cpu")
+        case torch.Tensor(is_meta=True):
+            raise ValueError("map_location has discarded the values of this Dataset; load it on the CPU")
+        case torch.Tensor():
+            return part.cpu()
+    return part
+
+
 class _Restorer:
     def __init__(self) -> None:
-        self._files: dict[str, mmap.mmap] = {}
+        self._files = Opener()
         self._opened: dict[int, Rows] = {}
+        self._copies: dict[int, bytearray] = {}
 
-    def _memory(self, memory: Memory) -> memoryview:
-        if isinstance(memory, bytes):
-            return memoryview(memory)
-        path, offset, size = memory
-        if os.path.getsize(path) < offset + size:
-            raise ValueError(f"{path} has shrunk since this Dataset was pickled")
-        if path not in self._files:
-            with open(path, "rb") as file:
-                self._files[path] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        return memoryview(self._files[path])[offset : offset + size]
+    def _memory(self, memory: Place | bytes) -> memoryview:
+        return memoryview(memory) if isinstance(memory, bytes) else self._files.bytes_at(*memory)
 
     def rows(self, state: tuple[Any, ...]) -> Rows:
         source, length, indices = state
@@ -205,10 +178,11 @@ class _Restorer:
                     )
                     gaps = gaps[0], tuple(orders)
                 return self._source(("record", model, keys, columns, gaps, False, None), length)
-            case "record", model, keys, columns, *rest:
-                return Rows.whole(Fields(model, keys, tuple(map(self.rows, columns)), None, *rest), length)
+            case "record", model, keys, columns, gaps, *rest:
+                columns, gaps = tuple(map(self.rows, columns)), gaps and (_unpacked(gaps[0]), gaps[1])
+                return Rows.whole(Fields(model, keys, columns, None, gaps, *rest), length)
             case "level", *parts:
-                level = Level(*parts)
+                level = Level(*map(_unpacked, parts))
                 if level.kind in ("lists", "picks"):
                     level = level._replace(items=self._source(level.items, 0).source)
                 return Rows.whole(level, level.length)
@@ -253,11 +227,17 @@ class _Restorer:
                 import numpy as np
 
                 return np.ndarray(shape, dtype, self._memory(memory), offset, strides)
-            case "torch", memory, dtype, shape, strides, _:
-                with warnings.catch_warnings():
-                    warnings.simplefilter("ignore")  # Nothing is written.
-                    flat = torch.frombuffer(self._memory(memory), dtype=dtype)
-                return flat.as_strided(shape, [stride // dtype.itemsize for stride in strides])
+            case "torch", memory, dtype, shape, strides, offset:
+                if isinstance(memory, bytes) and id(memory) not in self._copies:
+                    self._copies[id(memory)] = bytearray(memory)  # A sample may be a view, and be written to.
+                flat = tensor_over(self._copies.get(id(memory)) or self._memory(memory), torch.uint8)
+                flat = flat[: len(flat) - len(flat) % dtype.itemsize].view(dtype)
+                steps = [stride // dtype.itemsize for stride in strides]
+                return flat.as_strided(shape, steps, offset // dtype.itemsize)
+            case "proven", inner, proof, name:
+                array = self._object(inner)
+                require_same(proof_of_rows(array), proof, name)
+                return array
             case "h5py", path, name:
                 import h5py
 
@@ -268,8 +248,21 @@ class _Restorer:
         return state[1]
 
 
+def _require_intact(rows: Rows) -> None:
+    """Reading none of a source's rows raises if it has been closed, has shrunk or has been rewritten."""
+    match rows.source:
+        case Fields(columns=parts) | Wrapped(Foreign(Joined(parts))):
+            for part in parts:
+                _require_intact(part)
+        case (Array() | Parsed() as column) | Wrapped(column=Array() | Parsed() as column):
+            Rows(column, rows.rows).select([]).samples()
+
+
 def stored(rows: Rows) -> tuple[Any, ...]:
-    return _Storer().rows(rows)
+    _require_intact(rows)
+    for_worker = multiprocessing.context.get_spawning_popen() is not None
+    files = Finder(for_worker=for_worker)
+    return _Storer(files, for_worker=for_worker).rows(rows if for_worker else trimmed(rows, files))
 
 
 def restored(state: tuple[Any, ...]) -> Rows:

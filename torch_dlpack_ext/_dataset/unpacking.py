@@ -26,22 +26,17 @@ def take_unpacked(level: Level, rows: torch.Tensor) -> list[Any]:
     if is_plain_python(level):
         return _C._python_rows(*Rows.whole(level, level.length).select(rows))
     if level.validity is not None:
-        is_there = (level.validity[rows >> 3] >> (rows & 7) & 1).bool()
+        is_there = level.has_values(rows)
         values = iter(take_unpacked(level._replace(validity=None), rows[is_there]))
         return [next(values) if flag else None for flag in is_there.tolist()]
     if level.kind == "picks" and level.data is not None:
         return take_unpacked(level.items, level.data[rows])
     if level.holder not in (None, tuple):
         return _arrays(level, rows)
-    starts = _start_of(level, rows)
-    lengths = _start_of(level, rows + 1) - starts
+    starts = level.start_of(rows)
+    lengths = level.start_of(rows + 1) - starts
     items = iter(take_unpacked(level.items, ranges(starts, lengths)))
     return [(level.holder or list)(itertools.islice(items, length)) for length in lengths.tolist()]
-
-
-def _start_of(lists: Level, rows: torch.Tensor) -> torch.Tensor:
-    """Where the items of each row start."""
-    return rows * lists.width if lists.data is None else lists.data[rows]
 
 
 def _arrays(level: Level, rows: torch.Tensor) -> list[Any]:
@@ -57,8 +52,8 @@ def _arrays(level: Level, rows: torch.Tensor) -> list[Any]:
         return [batch[at, ...] for at in range(len(batch))] if holds_arrays(level) else list(batch)
     starts, ends, extents = rows, rows + 1, []
     for axis in axes:
-        extents.append((_start_of(axis, starts + 1) - _start_of(axis, starts)).tolist())
-        starts, ends = _start_of(axis, starts), _start_of(axis, ends)
+        extents.append((axis.start_of(starts + 1) - axis.start_of(starts)).tolist())
+        starts, ends = axis.start_of(starts), axis.start_of(ends)
     parts = zip(starts.tolist(), ends.tolist(), zip(*extents, strict=True), strict=True)
     if level.holder is torch.Tensor:
         return [

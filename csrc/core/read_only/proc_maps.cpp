@@ -12,6 +12,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <span>
 #include <vector>
 
 namespace tde {
@@ -19,14 +20,6 @@ namespace {
 
 constexpr const char* kMaps = "/proc/self/maps";
 constexpr const char* kPageMap = "/proc/self/pagemap";
-
-/// One entry of the kernel's list.
-struct Region {
-  uintptr_t begin = 0;
-  uintptr_t end = 0;
-  bool readable = false;
-  FileRange file;
-};
 
 /// The argument of the PROCMAP_QUERY ioctl, which older system headers lack.
 struct RegionQuery {
@@ -52,7 +45,7 @@ bool ask_kernel(RegionQuery& query) {
   return ioctl(maps.descriptor(), _IOWR('f', 17, RegionQuery), &query) == 0;
 }
 
-std::optional<Region> query_region(uintptr_t address) {
+std::optional<FileRegion> query_region(uintptr_t address) {
   constexpr uint64_t kMayRead = 1;
   constexpr uint64_t kMayWrite = 2;
   constexpr uint64_t kIsShared = 8;
@@ -63,20 +56,22 @@ std::optional<Region> query_region(uintptr_t address) {
     return std::nullopt;
   }
   path.resize(std::strlen(path.c_str()));
-  return Region{query.begin,
-                query.end,
-                (query.flags & kMayRead) != 0,
-                {{makedev(query.device_major, query.device_minor), query.inode, query.offset,
-                  std::move(path)},
-                 (query.flags & kIsShared) != 0,
-                 (query.flags & kMayWrite) != 0}};
+  return FileRegion{query.begin,
+                    query.end,
+                    (query.flags & kMayRead) != 0,
+                    {{makedev(query.device_major, query.device_minor), query.inode, query.offset,
+                      std::move(path)},
+                     (query.flags & kIsShared) != 0,
+                     (query.flags & kMayWrite) != 0}};
 }
 
-/// Reads lines of the form "begin-end rwxs offset major:minor inode   path", which are in order.
-std::optional<Region> search_listed_regions(uintptr_t address) {
+/// Reads lines of the form "begin-end rwxs offset major:minor inode   path", which are in order, as
+/// `addresses` must be. Gives the regions that hold any of them.
+std::vector<FileRegion> search_listed_regions(std::span<const uintptr_t> addresses) {
+  std::vector<FileRegion> found;
   FILE* maps = std::fopen(kMaps, "re");
   if (maps == nullptr) {
-    return std::nullopt;
+    return found;
   }
   char* line = nullptr;
   size_t capacity = 0;
@@ -91,14 +86,15 @@ std::optional<Region> search_listed_regions(uintptr_t address) {
       rest += *rest == '\0' ? 0 : 1;
       return value;
     };
-    Region region;
+    FileRegion region;
     region.begin = next_number(16);
     region.end = next_number(16);
-    if (region.end <= address) {
-      continue;
-    }
-    if (region.begin > address || std::strlen(rest) < 4) {
+    const auto address = std::ranges::lower_bound(addresses, region.begin);
+    if (address == addresses.end() || std::strlen(rest) < 4) {
       break;
+    }
+    if (region.end <= *address) {
+      continue;
     }
     region.readable = rest[0] == 'r';
     region.file.writable = rest[1] == 'w';
@@ -111,21 +107,34 @@ std::optional<Region> search_listed_regions(uintptr_t address) {
     start.inode = next_number(10);
     rest += std::strspn(rest, " ");
     start.path.assign(rest, std::strcspn(rest, "\n"));
-    return region;
+    found.push_back(std::move(region));
   }
-  return std::nullopt;
+  return found;
+}
+
+std::vector<FileRegion> query_regions(std::span<const uintptr_t> addresses) {
+  std::vector<FileRegion> found;
+  for (const uintptr_t address : addresses) {
+    if (address == 0 || (!found.empty() && address < found.back().end)) {
+      continue;
+    }
+    if (std::optional<FileRegion> region = query_region(address)) {
+      found.push_back(std::move(*region));
+    }
+  }
+  return found;
 }
 
 /// The part, from `address` on, of the region that holds it, if that is a readable file.
-std::optional<Region> file_region_from(uintptr_t address) {
-  std::optional<Region> region =
-      finds_files_quickly() ? query_region(address) : search_listed_regions(address);
-  if (!region || !region->readable || region->file.start.inode == 0) {
+std::optional<FileRegion> file_region_from(uintptr_t address) {
+  std::vector<FileRegion> found = file_regions_at({address});
+  if (found.empty()) {
     return std::nullopt;
   }
-  region->file.start.offset += address - region->begin;
-  region->begin = address;
-  return region;
+  FileRegion& region = found[0];
+  region.file.start.offset += address - region.begin;
+  region.begin = address;
+  return std::move(region);
 }
 
 }  // namespace
@@ -150,10 +159,10 @@ bool finds_files_quickly() {
 }
 
 std::optional<FileRange> file_behind(uintptr_t address, size_t size) {
-  std::optional<Region> whole = file_region_from(address);
+  std::optional<FileRegion> whole = file_region_from(address);
   // madvise and mlock on a part of a mapping split it into several regions.
   while (whole && whole->end - address < size) {
-    std::optional<Region> next = file_region_from(whole->end);
+    std::optional<FileRegion> next = file_region_from(whole->end);
     if (!next) {
       return std::nullopt;
     }
@@ -165,6 +174,15 @@ std::optional<FileRange> file_behind(uintptr_t address, size_t size) {
     whole->end = next->end;
   }
   return whole ? std::optional(std::move(whole->file)) : std::nullopt;
+}
+
+std::vector<FileRegion> file_regions_at(std::vector<uintptr_t> addresses) {
+  std::ranges::sort(addresses);
+  std::vector<FileRegion> regions =
+      finds_files_quickly() ? query_regions(addresses) : search_listed_regions(addresses);
+  std::erase_if(
+      regions, [](const FileRegion& each) { return !each.readable || each.file.start.inode == 0; });
+  return regions;
 }
 
 size_t page_size() {

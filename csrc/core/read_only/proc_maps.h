@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace tde {
 
@@ -41,12 +42,23 @@ struct FileRange {
   bool writable = false;
 };
 
+/// One entry of the kernel's list.
+struct FileRegion {
+  uintptr_t begin = 0;
+  uintptr_t end = 0;
+  bool readable = false;
+  FileRange file;  ///< Its inode is 0 if the memory is not a file's.
+};
+
 /// Whether the kernel answers for one address, in microseconds, as it does from Linux 6.11. An
 /// older one prints every mapping, which takes about a millisecond.
 bool finds_files_quickly();
 
 /// No value unless all `size` bytes at `address` are a readable range of one file.
 std::optional<FileRange> file_behind(uintptr_t address, size_t size);
+
+/// The readable regions of files that hold any of the addresses, each once and in order.
+std::vector<FileRegion> file_regions_at(std::vector<uintptr_t> addresses);
 
 size_t page_size();
 
