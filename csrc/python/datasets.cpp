@@ -89,8 +89,8 @@ py::object take_table_apart(py::handle object) {
   return Dataset::of_column(std::move(*read.column), object).wrap();
 }
 
-py::object watch_files(py::handle source, py::handle rows, py::handle may_close) {
-  return Dataset(source, rows).watch_files(may_close.cast<bool>());
+py::object watch_files_of(py::handle source, py::handle may_close) {
+  return watch_files(source, may_close.cast<bool>());
 }
 
 /// A tensor over any array's memory, which is only to be read. None if it is no array.
@@ -143,7 +143,7 @@ void bind_datasets(py::module_& module) {
   define(module, "_python_rows", python_rows);
   define(module, "_has_lists_too_deep", has_lists_too_deep);
   define(module, "_take_apart", take_table_apart);
-  define(module, "_watch_files", watch_files);
+  define(module, "_watch_files", watch_files_of);
   define(module, "_tensor_to_read", tensor_to_read);
   define(module, "_fields_of", fields_of);
   define(module, "_without_values", without_values);

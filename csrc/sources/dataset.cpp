@@ -75,6 +75,13 @@ py::object lock_mapping(py::handle mapping, int64_t file_size) {
   return lock;
 }
 
+/// For a dense tensor, or an ndarray of any dtype.
+uintptr_t address_of_array(py::handle array) {
+  return classify(array).kind == Kind::Tensor
+             ? reinterpret_cast<uintptr_t>(unpack_tensor(array).const_data_ptr())
+             : array.attr("__array_interface__")["data"][py::int_(0)].cast<uintptr_t>();
+}
+
 void require_inside(const Block& array, py::handle lock) {
   const Py_buffer& buffer = *PyMemoryView_GET_BUFFER(lock.ptr());
   const auto start =
@@ -108,16 +115,13 @@ const Selection& unwrap_selection(py::handle capsule) {
   return inside_capsule<Selection>(capsule, kSelectionName);
 }
 
-py::object Dataset::watch_files(bool may_close) const {
-  std::optional<FileWatch> watch;
-  if (has_form(source_, upcall::parsed_form)) {
-    const py::handle capsule = part_of(source_, kParsedCapsule);
-    watch =
-        FileWatch::of(inside_capsule<ParsedColumn>(capsule, kParsedName).source.column, may_close);
-  } else if (const PickedRows picked = read_array(source_);
-             picked.array && picked.array->view.on_host() && !picked.array->view.empty()) {
-    watch = FileWatch::of(picked.array->view.data, may_close);
-  }
+py::object watch_files(py::handle source, bool may_close) {
+  std::optional<FileWatch> watch =
+      has_form(source, upcall::parsed_form)
+          ? FileWatch::of(inside_capsule<ParsedColumn>(part_of(source, kParsedCapsule), kParsedName)
+                              .source.column,
+                          may_close)
+          : FileWatch::of(address_of_array(part_of(source, kArrayItself)), may_close);
   return watch ? capsule_of(std::move(*watch), kWatchName) : py::none();
 }
 
@@ -245,15 +249,17 @@ PickedRows Dataset::read_array(py::handle form) const {
   if (length < rows().source_rows() || (is_readable && view.ndim() == 0)) {
     refuse_shrunk(c10::str("it had ", rows().source_rows(), " rows, and now has ", length));
   }
+  if (const py::handle watch = part_of(form, kArrayWatch); !watch.is_none()) {
+    inside_capsule<FileWatch>(watch, kWatchName)
+        .require_intact(is_readable ? reinterpret_cast<uintptr_t>(view.data)
+                                    : address_of_array(array));
+  }
   if (!is_readable) {
     return {.taken = upcall::take_rows(array, indices_of(rows()))};
   }
   if (lock) {
     require_inside(view, lock);
     view.owner = Owner(py::object(py::make_tuple(array, lock)));
-  }
-  if (const py::handle watch = part_of(form, kArrayWatch); !watch.is_none()) {
-    inside_capsule<FileWatch>(watch, kWatchName).require_intact(view.data);
   }
   return {.array = PickedArray{std::move(view), selection_, Owner(capsule_)}};
 }

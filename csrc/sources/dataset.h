@@ -72,9 +72,6 @@ class Dataset {
   [[nodiscard]] py::handle key(int64_t i) const;
   [[nodiscard]] Dataset field(int64_t i) const;
 
-  /// For an array or a parsed column, a capsule with a FileWatch, or None if it lies in no file.
-  [[nodiscard]] py::object watch_files(bool may_close) const;
-
   /// The numbers of some rows, as a tensor.
   static py::object indices_of(const Selection& rows);
 
@@ -96,6 +93,10 @@ class Dataset {
 
 py::object wrap_selection(Selection selection);
 const Selection& unwrap_selection(py::handle capsule);
+
+/// For the form of an array or a parsed column, a capsule with a FileWatch. None if it lies in no
+/// file.
+py::object watch_files(py::handle source, bool may_close);
 
 /// For a picked array of one axis.
 OwnedColumn as_column(PickedArray array);

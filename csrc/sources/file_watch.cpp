@@ -51,8 +51,8 @@ std::optional<FileWatch> FileWatch::of(const Column& column, bool may_close) {
   return of_addresses(addresses, may_close);
 }
 
-std::optional<FileWatch> FileWatch::of(const std::byte* array, bool may_close) {
-  return of_addresses({reinterpret_cast<uintptr_t>(array)}, may_close);
+std::optional<FileWatch> FileWatch::of(uintptr_t array, bool may_close) {
+  return of_addresses({array}, may_close);
 }
 
 std::optional<FileWatch> FileWatch::of_addresses(const std::vector<uintptr_t>& chunks,
@@ -122,8 +122,8 @@ void FileWatch::require_intact(const Selection& rows,
   }
 }
 
-void FileWatch::require_intact(const std::byte* array) const {
-  if (reinterpret_cast<uintptr_t>(array) == files_[0].probe) {
+void FileWatch::require_intact(uintptr_t array) const {
+  if (array == files_[0].probe) {
     check(files_[0]);
   }
 }

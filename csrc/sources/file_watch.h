@@ -12,12 +12,12 @@ class FileWatch {
   /// No value if none of the memory is a file's. `may_close` is false if the source keeps its
   /// mappings alive, which saves the larger part of each check.
   static std::optional<FileWatch> of(const Column& column, bool may_close);
-  static std::optional<FileWatch> of(const std::byte* array, bool may_close);
+  static std::optional<FileWatch> of(uintptr_t array, bool may_close);
 
   /// Checks the files of just the chunks that have these rows, or all of them for no rows.
   void require_intact(const Selection& rows, const std::vector<int64_t>& chunk_starts) const;
   /// For an array that now lies at `array`, which may have been moved out of the file.
-  void require_intact(const std::byte* array) const;
+  void require_intact(uintptr_t array) const;
 
  private:
   struct Version {

@@ -41,6 +41,8 @@ MAPPERS = {
     "hub": hub_file,
     "ndarray": raw_file,
     "ndarray over Arrow": lambda path: arrow_file(path, np.arange(ROWS)).chunk(3).to_numpy(),
+    "ndarray of bytes": lambda path: raw_file(path).view("S8"),
+    "tensor that requires grad": lambda path: torch.from_numpy(raw_file(path).view("f8")).requires_grad_(),
     "tensor": lambda path: torch.from_numpy(raw_file(path)),
 }
 

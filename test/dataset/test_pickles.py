@@ -55,6 +55,7 @@ HOLDS_A_SECRET = {
     "pandas": lambda: pd.DataFrame(
         {"t": TEXTS, "c": pd.Categorical(TEXTS), "n": NUMBERS, "m": pd.array([1, NUMBER, None, 4])}
     ),
+    "zarr in memory": lambda: library("zarr").create_array({}, data=np.array(NUMBERS), compressors=None),
     "hub": lambda: hub(t=TEXTS, l=LISTS, s=[[{"t": each}] for each in TEXTS]),
     "hub as torch": lambda: hub(n=NUMBERS).with_format("torch"),
 }
@@ -105,6 +106,17 @@ def test_a_split_of_windows_stays_small_and_holds_only_what_they_show(windows):
     assert len(saved) < 30_000
     assert b"held out" not in saved
     assert described(list(pickle.loads(saved))) == described(list(view))
+
+
+@pytest.mark.parametrize("hold", [np.asarray, lambda objects: pd.DataFrame({"k": objects})])
+def test_a_view_of_objects_keeps_the_dtype_of_its_column(hold):
+    view = tde.Dataset(hold(np.array([1, 0.5, 2], object)))[[2, 0]]
+    assert described(tde.as_tensors(pickle.loads(pickle.dumps(view)))) == described(tde.as_tensors(view))
+
+
+def test_a_view_of_a_tensor_that_requires_grad_can_be_copied():
+    batch = tde.stack(copy.deepcopy(tde.Dataset(torch.arange(3.0, requires_grad=True))[[2, 0]]))
+    assert (batch.tolist(), batch.requires_grad) == ([2, 0], True)
 
 
 @pytest.mark.parametrize("rows", [4, 5_000_000])

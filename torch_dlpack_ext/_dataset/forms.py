@@ -34,7 +34,7 @@ class Rows(NamedTuple):
 
     def watched(self, *, may_close: bool = True) -> "Rows":
         """For an Array or a Parsed. Each batch then checks the mapped files that it reads."""
-        watch = _C._watch_files(*self.select([]), may_close)
+        watch = _C._watch_files(self.source, may_close)
         return Rows(self.source._replace(watch=watch), self.rows)
 
     def by_row(self) -> "Rows":

@@ -175,7 +175,7 @@ def _open_array(array: Any, path: tuple[Any, ...]) -> Rows:
             return pack_samples(list(array.unbind()), wraps=False)
         is_for_aten = array.layout == torch.strided or array.requires_grad
         rows = Rows.whole(Array(array) if is_for_aten else taking.sparse_rows(array), len(array))
-        return rows.watched() if layout_of(array) is not None and _may_be_mapped(array) else rows
+        return rows.watched() if _may_be_mapped(array) else rows
     if array.dtype.names is not None:
         columns = {name: array[name] for name in array.dtype.names}
         return _open_fields(dict.fromkeys(columns), columns, path, len(array))
@@ -195,6 +195,8 @@ def _open_array(array: Any, path: tuple[Any, ...]) -> Rows:
 
 
 def _may_be_mapped(tensor: torch.Tensor) -> bool:
+    if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or layout_of(tensor.detach()) is None:
+        return False
     storage = tensor.untyped_storage()
     return storage.filename is not None or not (storage.resizable() or storage.is_shared())
 

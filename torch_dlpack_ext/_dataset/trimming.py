@@ -18,6 +18,7 @@ from .forms import Array, Fields, Foreign, Level, Member, Parsed, Rows, Wrapped
 from .joining import Joined
 from .memory import bytes_at, layout_of, tensor_over
 from .packing import offsets_of, validity_from
+from .witnesses import witnesses_of
 
 # Arrow's take() leaves the values of other rows in these types, or does not know them.
 _SHARED_LAYOUTS = ("_view", "dictionary<", "run_end_encoded<")
@@ -43,7 +44,10 @@ def _is_named(source: Any, files: Finder) -> bool:
         case Fields(columns=columns, gaps=None, shells=None):
             return all(_is_named(column.source, files) for column in columns)
         case Foreign(origin, taking.take_from_storage):
-            return not hasattr(origin, "toarray")
+            return not (
+                hasattr(origin, "toarray")
+                or is_instance(getattr(origin, "store", None), "zarr.storage", "MemoryStore")
+            )
         case Foreign(inner) | Member(inner):
             return _is_named(inner, files)
     if _is_hub_column(source):
@@ -149,7 +153,8 @@ def _take_of_library(source: Any, kept: torch.Tensor) -> Any:
     if isinstance(source, torch.Tensor):
         if source.layout != torch.strided:
             return taking.take_sparse(taking.sparse_rows(source).origin, kept)
-        return taking.take_rows(source, kept)
+        rows = taking.take_rows(source, kept)
+        return rows.detach().requires_grad_() if source.requires_grad else rows
     if is_instance(source, "polars", "Series") or is_instance(source, "polars", "DataFrame"):
         # The oldest layout has no views, which would keep the text of other rows.
         polars, file, rows = sys.modules["polars"], io.BytesIO(), source[kept.tolist()]
@@ -157,6 +162,13 @@ def _take_of_library(source: Any, kept: torch.Tensor) -> Any:
         frame.write_ipc(file, compat_level=polars.CompatLevel.oldest())
         read = polars.read_ipc(file.getvalue())
         return read if frame is rows else read.to_series()
+    if is_instance(source, "pandas", "Series") and source.dtype == object:
+        return type(source)(_take_of_library(source.to_numpy(), kept), dtype=object)
+    if is_instance(source, "numpy", "ndarray") and source.dtype.kind == "O" and not hasattr(source, "mask"):
+        # Rows that no view picks go on showing the types of all the others, which decide a batch's dtype.
+        witnesses = witnesses_of(source)
+        blanks = sys.modules["numpy"].frompyfunc(_blank, 1, 1)(witnesses)
+        return sys.modules["numpy"].concatenate([source[kept.numpy()], blanks])
     if is_instance(source, "numpy", "ndarray") or not hasattr(source, "take"):
         return source[kept.numpy()]
     if (chunks := _arrow_chunks(getattr(getattr(source, "array", source), "_pa_array", None))) is not None:
@@ -164,6 +176,20 @@ def _take_of_library(source: Any, kept: torch.Tensor) -> Any:
     rows = source.take(kept.numpy())
     is_categorical = getattr(getattr(rows, "dtype", None), "name", None) == "category"
     return getattr(rows, "cat", rows).remove_unused_categories() if is_categorical else rows
+
+
+def _blank(value: Any) -> Any:
+    """A value of the same type that says nothing, or else None."""
+    if type(value) is dict:
+        return {key: _blank(each) for key, each in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_blank, value))
+    if is_instance(value, "numpy", "ndarray") or isinstance(value, torch.Tensor):
+        return (sys.modules["numpy"] if hasattr(value, "astype") else torch).zeros_like(value)
+    is_scalar = type(value) in (bool, int, float, complex, str, bytes) or is_instance(
+        value, "numpy", "number"
+    )
+    return type(value)() if is_scalar else None
 
 
 def _take_arrow(chunks: list[Any], kind: Any, kept: torch.Tensor) -> Any:
@@ -191,7 +217,7 @@ def _take_level(level: Level, rows: torch.Tensor) -> Level:
         items: Any = _take_level(level.items, picked if len(picked) else rows.new_zeros(1))
         if len(picked) == 0:  # One row stays for its length, and is blanked.
             leaf = list(items.levels())[-1]
-            (leaf.items if leaf.kind == "text" else leaf.data).zero_()  # type: ignore[union-attr]
+            (leaf.items if leaf.kind == "text" else leaf.data).zero_()
         return level._replace(data=is_there.cumsum(0).sub_(1).clamp_(min=0), items=items)
     if level.kind not in ("lists", "text"):
         return level._replace(data=data[rows])
