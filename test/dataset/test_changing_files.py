@@ -38,7 +38,7 @@ MAPPERS = {
     "Arrow numbers": lambda path: arrow_file(path, np.arange(ROWS)),
     "Arrow lists": lambda path: arrow_file(path, [[at] for at in range(ROWS)]),
     "Arrow text": lambda path: arrow_file(path, list(map(str, range(ROWS)))),
-    "hub": hub_file,
+    "hub": pytest.param(hub_file, marks=pytest.mark.jobs),
     "ndarray": raw_file,
     "ndarray over Arrow": lambda path: arrow_file(path, np.arange(ROWS)).chunk(3).to_numpy(),
     "ndarray of bytes": lambda path: raw_file(path).view("S8"),

@@ -56,8 +56,10 @@ HOLDS_A_SECRET = {
         {"t": TEXTS, "c": pd.Categorical(TEXTS), "n": NUMBERS, "m": pd.array([1, NUMBER, None, 4])}
     ),
     "zarr in memory": lambda: library("zarr").create_array({}, data=np.array(NUMBERS), compressors=None),
-    "hub": lambda: hub(t=TEXTS, l=LISTS, s=[[{"t": each}] for each in TEXTS]),
-    "hub as torch": lambda: hub(n=NUMBERS).with_format("torch"),
+    "hub": pytest.param(
+        lambda: hub(t=TEXTS, l=LISTS, s=[[{"t": each}] for each in TEXTS]), marks=pytest.mark.jobs
+    ),
+    "hub as torch": pytest.param(lambda: hub(n=NUMBERS).with_format("torch"), marks=pytest.mark.jobs),
 }
 
 
@@ -79,7 +81,7 @@ def test_a_view_holds_only_its_own_rows(make, rows):
     {
         "a tensor": lambda: torch.tensor(NUMBERS)[2:],
         "an Arrow table": lambda: pa.table({"t": TEXTS}).slice(2),
-        "a split": lambda: hub(t=TEXTS).select([3, 0]),
+        "a split": pytest.param(lambda: hub(t=TEXTS).select([3, 0]), marks=pytest.mark.jobs),
     },
     "make",
 )
@@ -132,6 +134,7 @@ def test_a_map_survives_a_copy_of_its_file_but_not_a_new_one(rows, tmp_path):
         pickle.loads(saved)
 
 
+@pytest.mark.jobs
 def test_a_hub_dataset_that_is_saved_anew_is_refused(tmp_path):
     hub(x=range(4), y=range(4)).save_to_disk(tmp_path / "rows")
     saved = pickle.dumps(tde.Dataset(library("datasets").load_from_disk(tmp_path / "rows"))[[2]])
