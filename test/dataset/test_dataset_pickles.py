@@ -5,6 +5,7 @@ import io
 import pickle
 import shutil
 
+import isolated
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -210,4 +211,6 @@ def test_hundreds_of_columns_reach_a_forkserver_worker(tmp_path):
     }
     data = tde.Dataset(source)
     loader = DataLoader(data, 2, collate_fn=samples, num_workers=1, multiprocessing_context="forkserver")
-    assert list(loader) == list(DataLoader(data, 2, collate_fn=samples))
+    # A server that outlived this test would break others, so it ends with a child.
+    expected = list(DataLoader(data, 2, collate_fn=samples))
+    assert isolated.in_fork(lambda: list(loader) == expected, timeout=300) == 0
