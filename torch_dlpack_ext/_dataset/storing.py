@@ -104,7 +104,7 @@ class _Storer:
                 return "wrapped key", self._wrapped(wrapped, length), key
             case Foreign(Joined(parts)):
                 return "joined", list(map(self.rows, parts))
-            case Foreign((column, *how)):
+            case Foreign(tuple((column, *how))):  # A newer NumPy's arrays match a bare sequence.
                 return "hub column", self._origin(column), *how
         array = source.samples.origin
         return "wrapped array", ("source", array) if source.column is None else self._source(
