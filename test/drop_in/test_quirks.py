@@ -151,7 +151,6 @@ def test_from_dlpack_takes_any_truth_value_as_copy(copy):
 RECORDS = np.array([(1, 2.5), (3, 4.5)], "i4,f8")
 ONLY_WITH_A_DTYPE = {
     "records": list(RECORDS),
-    "one record": RECORDS[0],
     "arrays of records": [RECORDS, RECORDS],
     "durations": [np.timedelta64(5, "ns")],
     "int4": [ml_dtypes.int4(3)],
@@ -163,6 +162,13 @@ def test_numpy_types_that_torch_lacks_need_a_dtype(data):
     assert_as_in_torch("tensor", data, dtype=torch.float32)
     with pytest.raises(TypeError):
         tde.tensor(data)
+
+
+def test_one_record_needs_a_dtype():
+    """torch gives the same, except that it fails on a record of NumPy 2.6, which has `__dlpack__`."""
+    assert tde.tensor(RECORDS[0], dtype=torch.float32).equal(torch.tensor(RECORDS[0].item()))
+    with pytest.raises(TypeError):
+        tde.tensor(RECORDS[0])
 
 
 def test_missing_category_is_nan():
