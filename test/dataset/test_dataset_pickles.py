@@ -56,7 +56,7 @@ HOLDS_A_SECRET = {
     "pandas": lambda: pd.DataFrame(
         {"t": TEXTS, "c": pd.Categorical(TEXTS), "n": NUMBERS, "m": pd.array([1, NUMBER, None, 4])}
     ),
-    "zarr in memory": lambda: library("zarr").create_array({}, data=np.array(NUMBERS), compressors=None),
+    "zarr in memory": lambda: library("zarr").array(np.array(NUMBERS), compressor=None, zarr_format=2),
     "hub": pytest.param(
         lambda: hub(t=TEXTS, l=LISTS, s=[[{"t": each}] for each in TEXTS]), marks=pytest.mark.jobs
     ),
