@@ -144,6 +144,7 @@ void bind_datasets(py::module_& module) {
   define(module, "_has_lists_too_deep", has_lists_too_deep);
   define(module, "_take_apart", take_table_apart);
   define(module, "_watch_files", watch_files_of);
+  define(module, "_check_for_column", check_for_column);
   define(module, "_tensor_to_read", tensor_to_read);
   define(module, "_fields_of", fields_of);
   define(module, "_without_values", without_values);

@@ -123,11 +123,13 @@ void leave_fields_unread(Column& table) {
   }
 }
 
-}  // namespace
+struct Exported {
+  py::object capsules;
+  bool is_in_table;  ///< Whether the object is a column that was put in a table to be exported.
+};
 
-std::optional<ArrowImport> import_arrow(py::handle object, const Traits& traits, Offer offer,
-                                        TypeFilter is_split, Refusal& refusal,
-                                        TypeFilter is_wanted) {
+std::optional<Exported> export_from(py::handle object, const Traits& traits, Offer offer,
+                                    Refusal& refusal) {
   py::object exporter = hold(object);
   if (traits.library->exports_by_table && offer == Offer::ArrowStream) {
     exporter = upcall::as_table(object);
@@ -142,7 +144,57 @@ std::optional<ArrowImport> import_arrow(py::handle object, const Traits& traits,
   if (result == nullptr) {
     return refusal.declined();
   }
-  const py::object exported = steal_or_throw(result);
+  if (offer == Offer::ArrowArray && (!PyTuple_Check(result) || PyTuple_GET_SIZE(result) != 2)) {
+    malformed("expected a pair of capsules from __arrow_c_array__, but found ",
+              type_name(steal_or_throw(result)));
+  }
+  return Exported{steal_or_throw(result), !exporter.is(object)};
+}
+
+/// The address of an innermost buffer of values, because an exporter may have copied the others.
+uintptr_t address_of_values(const Array& chunk) {
+  for (int64_t child = 0; child < chunk.n_children; ++child) {
+    if (const uintptr_t inside = address_of_values(*chunk.children[child]); inside != 0) {
+      return inside;
+    }
+  }
+  return chunk.length > 0 && chunk.n_buffers > 1 ? reinterpret_cast<uintptr_t>(chunk.buffers[1])
+                                                 : 0;
+}
+
+}  // namespace
+
+ChunkAddresses addresses_of_chunks(py::handle object, const Traits& traits) {
+  const Offer offer =
+      offers(object, traits, Offer::ArrowStream) ? Offer::ArrowStream : Offer::ArrowArray;
+  Refusal refusal;
+  const std::optional<Exported> exported = export_from(object, traits, offer, refusal);
+  ChunkAddresses found;
+  const auto add = [&](Owned<Array> chunk) {
+    if (chunk->release != nullptr) {
+      found.addresses.push_back(address_of_values(*chunk));
+      found.starts.push_back(found.starts.back() + chunk->length);
+    }
+    return chunk->release != nullptr;
+  };
+  if (exported && offer == Offer::ArrowArray) {
+    add(take<Array>(PyTuple_GET_ITEM(exported->capsules.ptr(), 1), "arrow_array"));
+  } else if (exported) {
+    Owned<Stream> stream = take<Stream>(exported->capsules, "arrow_array_stream");
+    while (add(pull(*stream, stream->get_next))) {
+    }
+  }
+  return found;
+}
+
+std::optional<ArrowImport> import_arrow(py::handle object, const Traits& traits, Offer offer,
+                                        TypeFilter is_split, Refusal& refusal,
+                                        TypeFilter is_wanted) {
+  const std::optional<Exported> exported = export_from(object, traits, offer, refusal);
+  if (!exported) {
+    return std::nullopt;
+  }
+  PyObject* const result = exported->capsules.ptr();
   auto held = std::make_unique<HeldChunks>(HeldChunks{hold(object)});
   Column column;
   const auto read_schema = [&](Owned<Schema> schema) {
@@ -154,10 +206,6 @@ std::optional<ArrowImport> import_arrow(py::handle object, const Traits& traits,
     return is_wanted(column);
   };
   if (offer == Offer::ArrowArray) {
-    if (!PyTuple_Check(result) || PyTuple_GET_SIZE(result) != 2) {
-      malformed("expected a pair of capsules from __arrow_c_array__, but found ",
-                type_name(result));
-    }
     Owned<Schema> schema = take<Schema>(PyTuple_GET_ITEM(result, 0), "arrow_schema");
     held->chunks.push_back(take<Array>(PyTuple_GET_ITEM(result, 1), "arrow_array"));
     if (!read_schema(std::move(schema))) {
@@ -165,8 +213,8 @@ std::optional<ArrowImport> import_arrow(py::handle object, const Traits& traits,
     }
     arrow::append_chunk(column, *held->chunks.back(), held->gathered);
   } else {
-    Owned<Stream> stream = take<Stream>(exported, "arrow_array_stream");
-    const bool is_in_table = !exporter.is(object);
+    Owned<Stream> stream = take<Stream>(result, "arrow_array_stream");
+    const bool is_in_table = exported->is_in_table;
     Owned<Schema> schema = pull(*stream, stream->get_schema);
     if (!read_schema(is_in_table ? only_column(std::move(schema)) : std::move(schema))) {
       return std::nullopt;

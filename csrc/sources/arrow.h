@@ -38,4 +38,12 @@ std::optional<ArrowImport> import_arrow(py::handle object, const Traits& traits,
                                         TypeFilter is_split, Refusal& refusal,
                                         TypeFilter is_wanted);
 
+struct ChunkAddresses {
+  std::vector<int64_t> starts{0};      ///< The first row of each chunk, and then the length.
+  std::vector<uintptr_t> addresses{};  ///< Of some of each chunk's values, or 0 if it has none.
+};
+
+/// For a column of any type, of which it reads no value. It has no chunks if the export fails.
+ChunkAddresses addresses_of_chunks(py::handle object, const Traits& traits);
+
 }  // namespace tde

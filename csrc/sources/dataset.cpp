@@ -3,10 +3,13 @@
 #include "core/memory/placement.h"
 #include "runtime/torch_python.h"
 #include "runtime/upcalls.h"
+#include "sources/arrow.h"
 #include "sources/file_watch.h"
 #include "sources/numpy.h"
 #include "sources/packed_column.h"
 #include "sources/tensor.h"
+
+#include <pybind11/stl.h>
 
 namespace tde {
 namespace {
@@ -121,8 +124,20 @@ py::object watch_files(py::handle source, bool may_close) {
           ? FileWatch::of(inside_capsule<ParsedColumn>(part_of(source, kParsedCapsule), kParsedName)
                               .source.column,
                           may_close)
-          : FileWatch::of(address_of_array(part_of(source, kArrayItself)), may_close);
+          : FileWatch::of(std::vector{address_of_array(part_of(source, kArrayItself))}, may_close);
   return watch ? capsule_of(std::move(*watch), kWatchName) : py::none();
+}
+
+py::object check_for_column(py::handle column) {
+  ChunkAddresses chunks = addresses_of_chunks(column, classify(column));
+  std::optional<FileWatch> watch = FileWatch::of(chunks.addresses, /*may_close=*/true);
+  if (!watch) {
+    return py::none();
+  }
+  return py::cpp_function(
+      [watch = std::move(*watch), starts = std::move(chunks.starts)](std::vector<int64_t> rows) {
+        watch.require_intact({starts.back(), std::move(rows)}, starts);
+      });
 }
 
 Dataset Dataset::of_column(OwnedColumn column, py::handle origin) {

@@ -98,6 +98,10 @@ const Selection& unwrap_selection(py::handle capsule);
 /// file.
 py::object watch_files(py::handle source, bool may_close);
 
+/// For an Arrow column that only its library can take from: a function that is given a list of
+/// rows, and raises if their files have changed. None if the column lies in no file.
+py::object check_for_column(py::handle column);
+
 /// For a picked array of one axis.
 OwnedColumn as_column(PickedArray array);
 

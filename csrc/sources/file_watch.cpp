@@ -48,15 +48,10 @@ std::optional<FileWatch> FileWatch::of(const Column& column, bool may_close) {
   for (size_t chunk = 0; chunk < addresses.size(); ++chunk) {
     addresses[chunk] = address_of_chunk(column, chunk);
   }
-  return of_addresses(addresses, may_close);
+  return of(addresses, may_close);
 }
 
-std::optional<FileWatch> FileWatch::of(uintptr_t array, bool may_close) {
-  return of_addresses({array}, may_close);
-}
-
-std::optional<FileWatch> FileWatch::of_addresses(const std::vector<uintptr_t>& chunks,
-                                                 bool may_close) {
+std::optional<FileWatch> FileWatch::of(const std::vector<uintptr_t>& chunks, bool may_close) {
   FileWatch watch;
   watch.may_close_ = may_close;
   for (FileRegion& region : file_regions_at(chunks)) {

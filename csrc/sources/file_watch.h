@@ -12,7 +12,8 @@ class FileWatch {
   /// No value if none of the memory is a file's. `may_close` is false if the source keeps its
   /// mappings alive, which saves the larger part of each check.
   static std::optional<FileWatch> of(const Column& column, bool may_close);
-  static std::optional<FileWatch> of(uintptr_t array, bool may_close);
+  /// For one address in each chunk of a source. An array is one chunk.
+  static std::optional<FileWatch> of(const std::vector<uintptr_t>& chunks, bool may_close);
 
   /// Checks the files of just the chunks that have these rows, or all of them for no rows.
   void require_intact(const Selection& rows, const std::vector<int64_t>& chunk_starts) const;
@@ -31,8 +32,6 @@ class FileWatch {
     std::optional<Version> version;  ///< None if no path leads to it.
   };
 
-  static std::optional<FileWatch> of_addresses(const std::vector<uintptr_t>& chunks,
-                                               bool may_close);
   static std::optional<Version> version_of(const std::string& path);
   void check(const File& file) const;
 

@@ -27,11 +27,15 @@ def raw_file(path, mode="r"):
     return np.memmap(path, "i8", mode)
 
 
-def hub_file(path):
-    whole = pa.table({"x": np.arange(ROWS)})
+def maps():
+    return pa.array([[(at, at)] for at in range(ROWS)], pa.map_(pa.int64(), pa.int64()))
+
+
+def hub_file(path, values=range(ROWS), format=None):
+    whole = pa.table({"x": values})
     with pa.ipc.new_stream(path, whole.schema) as writer:
         writer.write_table(whole)
-    return library("datasets").Dataset.from_file(str(path))
+    return library("datasets").Dataset.from_file(str(path)).with_format(format)
 
 
 MAPPERS = {
@@ -39,6 +43,12 @@ MAPPERS = {
     "Arrow lists": lambda path: arrow_file(path, [[at] for at in range(ROWS)]),
     "Arrow text": lambda path: arrow_file(path, list(map(str, range(ROWS)))),
     "hub": pytest.param(hub_file, marks=pytest.mark.jobs),
+    "hub dates": pytest.param(
+        lambda path: hub_file(path, np.arange(ROWS).astype("M8[s]")), marks=pytest.mark.jobs
+    ),
+    "hub text as torch": pytest.param(
+        lambda path: hub_file(path, list(map(str, range(ROWS))), "torch"), marks=pytest.mark.jobs
+    ),
     "ndarray": raw_file,
     "ndarray over Arrow": lambda path: arrow_file(path, np.arange(ROWS)).chunk(3).to_numpy(),
     "ndarray of bytes": lambda path: raw_file(path).view("S8"),
@@ -76,6 +86,27 @@ def test_a_file_that_is_replaced_stays_as_it_was(make, tmp_path):
     (tmp_path / "new").write_bytes(b"new")
     (tmp_path / "new").replace(tmp_path / "rows")
     assert repr(list(view)) == before
+
+
+@table(
+    {
+        "maps": lambda path: arrow_file(path, maps()),
+        "one chunk of maps": lambda path: arrow_file(path, maps()).chunk(3),
+        "structs": lambda path: arrow_file(path, [{"a": at} for at in range(ROWS)]),
+        "structs of polars": lambda path: library("polars").from_arrow(
+            arrow_file(path, [{"a": at} for at in range(ROWS)]).chunk(3)
+        ),
+    },
+    "make",
+)
+def test_a_column_that_its_library_takes_from_is_checked_too(make, tmp_path):
+    data = tde.Dataset({"x": make(tmp_path / "rows")})
+    collate = tde.Collator({"x": list})
+    assert len(collate(data[[-1, -2]])["x"]) == 2
+    os.truncate(tmp_path / "rows", 100)
+    for read in (lambda: collate(data[[-1, -2]]), lambda: data[-1], data.__getstate__):
+        with pytest.raises(RuntimeError, match="shrunk"):
+            read()
 
 
 def test_only_the_shards_of_a_batch_count(tmp_path):

@@ -115,8 +115,12 @@ class Foreign(NamedTuple):
 
     origin: Any
     taker: Callable[[Any, torch.Tensor], Any]
+    check: Callable[[list[int]], None] | None = None
+    """Raises if the mapped files of these rows have changed. With no rows it checks every file."""
 
     def take(self, indices: torch.Tensor) -> Any:
+        if self.check is not None:
+            self.check(indices.tolist())
         return self.taker(self.origin, indices)
 
 

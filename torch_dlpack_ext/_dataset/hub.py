@@ -102,7 +102,8 @@ def open_column(origin: HubColumn) -> Rows:
         fields = zip(column.type, column.flatten(), strict=True)
         return _open_fields({field.name: origin._replace(column=each) for field, each in fields}, len(column))
     formatter = get_formatter(origin.format, **origin.options)
-    by_library = Foreign(origin, functools.partial(_take_formatted, formatter, column_rows(column)))
+    rows = column_rows(column)
+    by_library = Foreign(origin, functools.partial(_take_formatted, formatter, rows.taker), rows.check)
     wrapped = _read_natively(origin, by_library)
     # Another version of the library may format in another way.
     first = torch.arange(min(len(column), 1), device="cpu")
@@ -118,8 +119,8 @@ def open_column(origin: HubColumn) -> Rows:
     return Rows.whole(wrapped, len(column))
 
 
-def _take_formatted(formatter: Any, rows: Foreign, origin: HubColumn, indices: torch.Tensor) -> list[Any]:
-    taken = rows.take(indices)
+def _take_formatted(formatter: Any, take: Any, origin: HubColumn, indices: torch.Tensor) -> list[Any]:
+    taken = take(origin.column, indices)
     if origin.format is None:
         return list(taken.to_pylist())
     # Row by row, as a null in one row would change the dtype of all that are formatted with it.
@@ -170,14 +171,14 @@ def _read_natively(origin: HubColumn, by_library: Foreign) -> Wrapped | None:
         return None
     if is_text:
         is_regular = depth == 0 or origin.format == "torch"
-        samples = Foreign(origin, functools.partial(_take_text, stored))
+        samples = Foreign(origin, functools.partial(_take_text, stored), by_library.check)
         return Wrapped(samples, holder="objects" if depth == 0 else None) if is_regular else None
     dtype = _dtype_of_samples(origin, leaf, depth, stored)
     if dtype is None:
         return None
     samples = Foreign(origin, functools.partial(_take_arrays, stored, depth, dtype, by_library))
     if any(map(_has_nulls, column.chunks)):  # The format makes NaN of some, and a float of what holds them.
-        return Wrapped(samples)
+        return Wrapped(samples._replace(check=by_library.check))
     is_scalar = origin.format == "numpy" and depth == 0
     return Wrapped(samples, stored.source, None if is_scalar else "arrays", dtype)
 

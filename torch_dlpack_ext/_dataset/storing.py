@@ -256,6 +256,8 @@ def _require_intact(rows: Rows) -> None:
                 _require_intact(part)
         case (Array() | Parsed() as column) | Wrapped(column=Array() | Parsed() as column):
             Rows(column, rows.rows).select([]).samples()
+        case Foreign(check=check) | Wrapped(Foreign(check=check)) if check is not None:
+            check([])
 
 
 def stored(rows: Rows) -> tuple[Any, ...]:

@@ -104,11 +104,12 @@ def take_by_key(origin: tuple[Any, Any], indices: torch.Tensor) -> list[Any]:
 
 def column_rows(column: Any) -> Foreign:
     """For a column of Arrow or polars. pyarrow's take() would join all the chunks for each batch."""
+    check = _C._check_for_column(column)
     if not is_instance(column, "pyarrow", "ChunkedArray"):
-        return Foreign(column, _take_from_column)
+        return Foreign(column, _take_from_column, check)
     chunks = column.chunks
     starts = [0, *itertools.accumulate(map(len, chunks))]
-    return Foreign(column, functools.partial(_take_from_chunks, chunks, starts))
+    return Foreign(column, functools.partial(_take_from_chunks, chunks, starts), check)
 
 
 def _take_from_column(column: Any, indices: torch.Tensor) -> Any:
