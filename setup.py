@@ -91,7 +91,7 @@ if sysconfig.get_config_var("Py_GIL_DISABLED"):
 
 setup(
     packages=find_packages(include=[PACKAGE, f"{PACKAGE}.*"]),
-    package_data={PACKAGE: ["py.typed", "*.pyi", "_startup/*.py"]},
+    package_data={PACKAGE: ["py.typed", "*.pyi", "_reroute/startup/*.py"]},
     include_package_data=False,
     **build_options(),
 )

@@ -26,14 +26,14 @@ from ._C import (
 )
 from ._dataset.dataset import Dataset
 from ._describe import describe
+from ._images.resized import Resized
 from ._include import get_include
-from ._install import install, is_installed, uninstall
 from ._loading.collate import collate
 from ._loading.collator import Collator
 from ._loading.move import move
 from ._loading.prefetch import prefetch
 from ._packed import Packed
-from ._resized import Resized
+from ._reroute.install import install, is_installed, uninstall
 from ._subclasses.device_aware import DeviceAwareTensor
 from ._subclasses.device_types import device_type_of, register_device_type
 from ._subclasses.virtual_device import VirtualDeviceTensor

@@ -12,8 +12,8 @@ import types
 from importlib.machinery import SourceFileLoader
 
 import torch_dlpack_ext
-from torch_dlpack_ext import _launch
 from torch_dlpack_ext._native import options
+from torch_dlpack_ext._reroute import launch
 
 
 def _fail(message: str) -> int:
@@ -98,13 +98,13 @@ def _main(arguments: list[str]) -> int:
             f"torch_dlpack_ext: can't open file {arguments[0]!r}: no such file or directory, or command"
         )
     if check:
-        from torch_dlpack_ext._check.supervisor import supervise
+        from torch_dlpack_ext._reroute.check.supervisor import supervise
 
         return supervise(arguments, read_only)
-    _launch.pass_on(read_only)
+    launch.pass_on(read_only)
     if command is not None:
         return _become(command, arguments)
-    _launch.activate()
+    launch.activate()
     _run(arguments)
     return 0
 

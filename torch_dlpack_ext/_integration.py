@@ -60,7 +60,7 @@ def join_torch() -> None:
         operator = getattr(torch.ops.torch_dlpack_ext, name)
         torch.utils._device._device_constructors().update({operator, operator.default})
     torch.utils._device._device_constructors().update(
-        {_C.stack, _C.pad, _C.pack, _C.as_tensors, _C._collate_here}
+        {_C.stack, _C.pad, _C.pack, _C.as_tensors, _C._run_collator}
     )
 
     if _DYNAMO in sys.modules:

@@ -8,10 +8,11 @@ import sys
 from collections.abc import Iterable
 
 from ._loading import collate
+from ._reroute import install
 from ._subclasses import device_types
 
 _PACKAGE = "torch_dlpack_ext"
-_MOVED_MODULES = {"_collate": collate, "_device_types": device_types}
+_MOVED_MODULES = {"_collate": collate, "_device_types": device_types, "_install": install}
 
 
 def settle(public: Iterable[object]) -> None:

@@ -1,6 +1,6 @@
 """32 images to a normalised 224 x 224 batch with `Resized`, on one thread and on two.
 
-The peers round at other steps, so their values may differ from ours by two levels of a byte.
+torchvision v2 and OpenCV round at other steps, so their values may differ from ours by two levels of a byte.
 """
 
 from collections.abc import Iterator, Sequence
@@ -71,14 +71,14 @@ def benchmarks() -> Iterator[Case]:
             f"x = [Image.fromarray(i) for i in {photographs}]",
             ours.format(""),
             ["by_pillow(x)"],
-            8,
+            7,
         )
         yield case(
             f"Arrays of about 500 x 375, {label}",
             f"x = {photographs}; {as_tensors}",
             ours.format(""),
             ["by_v2(t)"],
-            2.5,
+            2.2,
         )
         yield case(
             f"The same with antialias=False, {label}",

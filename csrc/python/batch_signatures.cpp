@@ -111,9 +111,8 @@ py::object run_as_tensors(const BatchArguments& given) {
   return as_tensors(given[Arg::Data], tree_of(given));
 }
 
-template <bool IsForParent>
 py::object run_collator(const BatchArguments& given) {
-  return collate_batch(given[Arg::Data], tree_of(given), IsForParent);
+  return collate_batch(given[Arg::Data], tree_of(given));
 }
 
 /// Every call ends with the same three.
@@ -140,8 +139,7 @@ const BatchSignature kPad{"pad",
                           run_pad};
 const BatchSignature kPack{"pack", with_place({Arg::Rows, Arg::Dtype, Arg::Nulls}), run_pack};
 const BatchSignature kAsTensors{"as_tensors", kOfTrees, run_as_tensors, 2};
-const BatchSignature kCollateHere{"_collate_here", kOfCollators, run_collator<false>, 2};
-const BatchSignature kCollateForParent{"_collate_for_parent", kOfCollators, run_collator<true>, 2};
+const BatchSignature kCollator{"_run_collator", kOfCollators, run_collator, 2};
 
 BatchArguments::BatchArguments() {
   // The first call is made while the module loads, when no other thread can reach it.

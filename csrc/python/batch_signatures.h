@@ -65,6 +65,6 @@ struct BatchSignature {
   [[nodiscard]] std::string schema() const;
 };
 
-extern const BatchSignature kStack, kPad, kPack, kAsTensors, kCollateHere, kCollateForParent;
+extern const BatchSignature kStack, kPad, kPack, kAsTensors, kCollator;
 
 }  // namespace tde

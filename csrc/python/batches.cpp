@@ -95,13 +95,10 @@ py::object call_beside_captures(py::handle device, py::handle function) {
 
 void bind_batches(py::module_& module) {
   std::ignore = BatchArguments();  // Makes the defaults, before any other thread could.
-  static std::array<PyMethodDef, 7> methods{batch_method<kStack>(kStackManual),
-                                            batch_method<kPad>(kPadManual),
-                                            batch_method<kPack>(kPackManual),
-                                            batch_method<kAsTensors>(kAsTensorsManual),
-                                            batch_method<kCollateHere>(),
-                                            batch_method<kCollateForParent>(),
-                                            PyMethodDef{}};
+  static std::array<PyMethodDef, 6> methods{
+      batch_method<kStack>(kStackManual), batch_method<kPad>(kPadManual),
+      batch_method<kPack>(kPackManual),   batch_method<kAsTensors>(kAsTensorsManual),
+      batch_method<kCollator>(),          PyMethodDef{}};
   if (PyModule_AddFunctions(module.ptr(), methods.data()) != 0) {
     throw py::error_already_set();
   }

@@ -8,11 +8,12 @@
 #include "assemble/tree/dataset_tree.h"
 #include "assemble/tree/record.h"
 #include "core/convert/to_tensor.h"
+#include "core/read_only/proc_maps.h"
 #include "python/bindings.h"
 #include "runtime/modes.h"
 #include "runtime/torch_python.h"
-#include "sources/columnar.h"
-#include "sources/indices.h"
+#include "sources/dataset/indices.h"
+#include "sources/tables/columnar.h"
 
 namespace tde {
 namespace {
@@ -93,6 +94,18 @@ py::object watch_files_of(py::handle source, py::handle may_close) {
   return watch_files(source, may_close.cast<bool>());
 }
 
+/// The start, end, path, offset and writability of each mapping that shows just what a file holds.
+py::object file_mappings() {
+  py::list found;
+  for (const auto& [begin, end, readable, file] : all_file_regions()) {
+    if (file.shared || !file.writable) {
+      const py::object path = steal_or_throw(PyUnicode_DecodeFSDefault(file.start.path.c_str()));
+      found.append(py::make_tuple(begin, end, path, file.start.offset, file.writable));
+    }
+  }
+  return found;
+}
+
 /// A tensor over any array's memory, which is only to be read. None if it is no array.
 py::object tensor_to_read(py::handle object) {
   const HiddenFromModes hidden;
@@ -145,6 +158,7 @@ void bind_datasets(py::module_& module) {
   define(module, "_take_apart", take_table_apart);
   define(module, "_watch_files", watch_files_of);
   define(module, "_check_for_column", check_for_column);
+  define(module, "_file_mappings", file_mappings);
   define(module, "_tensor_to_read", tensor_to_read);
   define(module, "_fields_of", fields_of);
   define(module, "_without_values", without_values);

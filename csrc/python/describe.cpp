@@ -4,8 +4,8 @@
 #include "core/read_only/protection.h"
 #include "python/bindings.h"
 #include "runtime/torch_python.h"
-#include "sources/dlpack.h"
-#include "sources/tensor.h"
+#include "sources/protocols/dlpack.h"
+#include "sources/protocols/tensor.h"
 
 namespace tde {
 namespace {
@@ -31,8 +31,7 @@ py::object describe_array(const Interpretation& source, Request request) {
   if (source.item_type || view.protocol == Protocol::NumPy) {
     request.device = request.device.value_or(default_tensor_device());
   }
-  const bool has_strides =
-      !view.column && !view.resampling && view.element.encoding != Encoding::Bits;
+  const bool has_strides = view.is_one_block() && view.element.encoding != Encoding::Bits;
   return fields(view, source.type(), has_strides, candidate_of(view), request);
 }
 

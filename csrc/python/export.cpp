@@ -16,8 +16,8 @@
 #include "runtime/streams.h"
 #include "runtime/torch_python.h"
 #include "runtime/upcalls.h"
-#include "sources/dlpack.h"
-#include "sources/tensor.h"
+#include "sources/protocols/dlpack.h"
+#include "sources/protocols/tensor.h"
 
 namespace tde {
 namespace {
@@ -283,7 +283,7 @@ py::object export_tensor(py::handle object, py::handle dtype,
     return py::cast(Export(order ? alias.as_strided(alias.sizes(), request.strides) : alias,
                            read_only || is_unprotected(tensor), /*is_copy=*/false));
   }
-  require_tensor_fits(object, *type, locate_in_tensor);
+  require_tensor_fits(object, *type, Rules::Exact, locate_in_tensor);
   return py::cast(Export(
       copy_of(object, *type, order ? request.strides : strides_of_copy(layout), tensor.device()),
       read_only, /*is_copy=*/true));

@@ -1,10 +1,13 @@
 // The extension module, and those of its functions that need no more than a line to bind.
 #include "assemble/drop_in/default_collate.h"
+#include "assemble/nested/tensor_snapshot.h"
 #include "assemble/outbound/copy_into.h"
 #include "copy/kernels/table.h"
+#include "core/memory/placement.h"
 #include "core/memory/segment_pool.h"
 #include "python/bindings.h"
 #include "runtime/torch_python.h"
+#include "sources/images/resized.h"
 
 namespace tde {
 namespace {
@@ -34,7 +37,31 @@ void bind_collate(py::module_& module) {
       py::arg("batch"));
 }
 
+py::object build_for_parent(py::handle build) {
+  using Memory = Placement::Memory;
+  const BatchMemory memory(can_send_references() ? Memory::Segment : Memory::Shared);
+  py::object batch = build();
+  age_segments();
+  return batch;
+}
+
+py::object into_batch_memory(py::handle tensor) {
+  TORCH_CHECK_TYPE(is_tensor(tensor), "expected a tensor");
+  return wrap_tensor(PlaceOptions().from(c10::kCPU).settle(unpack_tensor(tensor)));
+}
+
+py::object require_values_fit(py::handle tensor, py::handle dtype, py::handle as_items,
+                              py::handle name) {
+  TORCH_CHECK_TYPE(is_tensor(tensor), "expected a tensor");
+  require_tensor_fits(
+      tensor, unpack_dtype(dtype).value(), as_items.cast<bool>() ? Rules::Items : Rules::Exact,
+      [&](IntArrayRef index) { return name.cast<std::string>() + index_text(index); });
+  return py::none();
+}
+
 void bind_segments(py::module_& module) {
+  define(module, "_build_for_parent", build_for_parent);
+  define(module, "_into_batch_memory", into_batch_memory);
   module.def("_make_reference", [](py::handle tensor) {
     const std::optional<std::string> reference =
         is_tensor(tensor) ? make_reference(unpack_tensor(tensor)) : std::nullopt;
@@ -70,5 +97,7 @@ PYBIND11_MODULE(_C, module) {
   tde::bind_datasets(module);
   tde::bind_segments(module);
   tde::register_operators();
+  tde::define(module, "_require_fit", tde::require_values_fit);
+  tde::define(module, "_taps", tde::taps_of);
   module.def("_force_portable", tde::copy::force_portable, pybind11::arg("forced"));
 }

@@ -10,6 +10,7 @@
 #include <torch/csrc/utils/device_lazy_init.h>
 #include <torch/csrc/utils/python_arg_parser.h>
 
+#include "copy/computed.h"
 #include "runtime/deferred_release.h"
 #include "runtime/native_stack.h"
 
@@ -121,6 +122,8 @@ PyObject* enter_from_cpython(c10::function_ref<py::object()> body) {
     require_stack();
     release_sources_read();
     result = body();
+  } catch (const copy::OutOfScratch& error) {
+    fail(PyExc_MemoryError, "not enough memory to compute ", error.sample);
   } catch (const std::bad_alloc&) {
     PyErr_NoMemory();
     throw py::error_already_set();

@@ -10,7 +10,8 @@ namespace tde::upcall {
 inline constinit Imported transform("torch_dlpack_ext._aten", "transform");
 inline constinit Imported scatter("torch_dlpack_ext._aten", "scatter");
 inline constinit Imported refill("torch_dlpack_ext._aten", "refill");
-inline constinit Imported resize_by_aten("torch_dlpack_ext._resized", "by_aten");
+inline constinit Imported resize_by_library("torch_dlpack_ext._images.resized",
+                                            "resize_by_library");
 inline constinit Imported fill_runs("torch_dlpack_ext._aten", "fill_runs");
 
 // The forms in which an adapter answers.
@@ -36,7 +37,7 @@ inline constinit Imported needs_table("torch_dlpack_ext._adapters.versions", "ne
 inline constinit Imported as_table("torch_dlpack_ext._adapters.versions", "as_table");
 inline constinit Imported of_nested_values("torch_dlpack_ext._adapters.objects",
                                            "of_nested_values");
-inline constinit Imported take_scalar_apart("torch_dlpack_ext._adapters.objects",
+inline constinit Imported take_scalar_apart("torch_dlpack_ext._adapters.scalars",
                                             "take_scalar_apart");
 inline constinit Imported with_text_for_nulls("torch_dlpack_ext._adapters.objects",
                                               "with_text_for_nulls");
@@ -81,8 +82,8 @@ inline constinit Imported with_keys_of_samples("torch_dlpack_ext._dataset.taking
 inline constinit Imported take_rows("torch_dlpack_ext._dataset.taking", "take_rows");
 inline constinit Imported indices_as_tensor("torch_dlpack_ext._dataset.taking",
                                             "indices_as_tensor");
-inline constinit Imported dataset_of_taken("torch_dlpack_ext._dataset.taking", "dataset_of_taken");
-inline constinit Imported samples_of_taken("torch_dlpack_ext._dataset.taking", "samples_of_taken");
+inline constinit Imported dataset_of_taken("torch_dlpack_ext._dataset.opening", "dataset_of_taken");
+inline constinit Imported samples_of_taken("torch_dlpack_ext._dataset.opening", "samples_of_taken");
 inline constinit Imported with_gaps("torch_dlpack_ext._dataset.taking", "with_gaps");
 inline constinit Imported rows_of_tuples("torch_dlpack_ext._dataset.taking", "rows_of_tuples");
 inline constinit Imported as_sample("torch_dlpack_ext._dataset.taking", "as_sample");

@@ -6,7 +6,7 @@
 
 #include "runtime/torch_python.h"
 #include "sources/libraries.h"
-#include "sources/numpy.h"
+#include "sources/protocols/numpy.h"
 
 namespace tde {
 namespace {

@@ -5,12 +5,12 @@
 #include <array>
 
 #include "runtime/upcalls.h"
-#include "sources/pandas.h"
-#include "sources/pillow.h"
-#include "sources/protocols.h"
-#include "sources/pyarrow.h"
-#include "sources/pyarrow_table.h"
-#include "sources/resized.h"
+#include "sources/images/pillow.h"
+#include "sources/images/resized.h"
+#include "sources/protocols/protocols.h"
+#include "sources/tables/pandas.h"
+#include "sources/tables/pyarrow.h"
+#include "sources/tables/pyarrow_table.h"
 
 namespace tde {
 namespace {
@@ -22,7 +22,7 @@ Reading refuse_sparse(py::handle object, const Traits& /*traits*/, Attempt& /*at
 
 /// Such an object offers only __array__, which turns nulls into NaN.
 Reading read_outdated(py::handle object, const Traits& traits, Attempt& attempt) {
-  if (attempt.is_for_batch) {
+  if (attempt.rules == Rules::Batch) {
     upcall::refuse_outdated(object);
   }
   if (const auto nulls = upcall::count_nulls(object).cast<int64_t>(); nulls > 0) {

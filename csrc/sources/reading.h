@@ -17,7 +17,7 @@ struct Reading {
   std::optional<ArrayView> view{};
   py::object items{};
   Yields yields = Yields::Unknown;
-  // The rest is set only if the Attempt `is_for_batch`.
+  // The rest is set only under Rules::Batch.
   std::unique_ptr<OwnedColumn> column{};
   /// If the view has nulls, a bool for each of its values, which is true for a null. The
   /// view has 0 in their places.
@@ -63,11 +63,9 @@ struct Attempt : Refusal {
   std::optional<bool> copy;
   /// The device that the caller wants the result on, if it has said.
   std::optional<c10::Device> device;
-  /// Whether a batch call is asking. Times then count as integers and decimals as doubles, records
-  /// as a table, and nulls are marked and not refused.
-  bool is_for_batch = false;
+  Rules rules = Rules::Cast;  ///< A reader asks only whether they are Rules::Batch.
   /// Whether a column of lists is to come back as Reading::column, unmeasured. It needs
-  /// `is_for_batch`.
+  /// Rules::Batch.
   bool keeps_lists = false;
   ValueRequest request;  ///< Of a batch call.
 };

@@ -13,6 +13,7 @@
 #include "copy/engine.h"
 #include "copy/normalisation.h"
 #include "copy/range_check.h"
+#include "image/resizing.h"
 
 namespace {
 
@@ -56,6 +57,22 @@ void exercise(int32_t seed) {
   }
   batch.run(nullptr);
   expect(std::ranges::equal(source, result), "a batch");
+
+  const image::Work work{.source = {from, kRows, kColumns, 4, by_rows[0], 4, 1, {ScalarType::Byte}},
+                         .height = kRows / 2,
+                         .width = kColumns / 2,
+                         .window = {0, 0, kRows / 2, kColumns / 2},
+                         .flip = false,
+                         .filter = image::Filter::Bicubic,
+                         .antialias = true,
+                         .height_first = seed % 2 == 0};
+  const auto resizing = image::computed(work);
+  const Dims by_pixels{kColumns / 2 * 16, 16, 4};
+  std::vector<float> alone = result;
+  resizing->write({reinterpret_cast<std::byte*>(alone.data()), by_pixels, ScalarType::Float}, 0,
+                  resizing->parts());
+  copy::compute({to, by_pixels, ScalarType::Float}, resizing, nullptr);
+  expect(alone == result, "resizing");
 
   const auto outside = copy::find_outside(shape, input, copy::range_of(ScalarType::Short), nullptr);
   expect(outside && (*outside)[0] * kColumns + (*outside)[1] == 32768 - seed, "a range check");

@@ -1,5 +1,7 @@
 """The source is laid out as docs/architecture.md says."""
 
+import ast
+import graphlib
 import importlib
 import re
 from pathlib import Path
@@ -11,6 +13,7 @@ SOURCES = {
 }
 PAGE = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
 LAYERS = re.findall(r"^\| `csrc/([\w/]+)` \|", PAGE, re.MULTILINE)
+DATASET_LAYERS = ["forms", "taking", "opening", "storing", "dataset"]
 
 
 def layer_of(path):
@@ -26,6 +29,23 @@ def test_a_folder_includes_only_from_those_below_it():
         if layer_of(header if header in SOURCES else f"include/{header}") < layer_of(path)
     ]
     assert upward == []
+
+
+def imports_of(path):
+    """The package's modules that a file imports, inside its functions too."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom) and node.level > 0:
+            named = path.parents[node.level - 1].joinpath(*(node.module or "").split("."))
+            for each in (named, *(named / alias.name for alias in node.names)):
+                if (module := each.parent / f"{each.name}.py").is_file():
+                    yield module
+
+
+def test_the_python_modules_import_each_other_in_no_circle():
+    graph = {path: set(imports_of(path)) for path in (ROOT / "torch_dlpack_ext").rglob("*.py")}
+    order = list(graphlib.TopologicalSorter(graph).static_order())  # It raises for a circle, and names it.
+    forms = [ROOT / "torch_dlpack_ext" / "_dataset" / f"{name}.py" for name in DATASET_LAYERS]
+    assert sorted(forms, key=order.index) == forms
 
 
 def test_one_header_names_every_call_into_the_package():

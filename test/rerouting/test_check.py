@@ -13,11 +13,11 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.data import default_collate
 
 import torch_dlpack_ext as tde
-from torch_dlpack_ext import _install
-from torch_dlpack_ext._check.compare import difference
-from torch_dlpack_ext._check.observer import Observer
-from torch_dlpack_ext._check.saving import saving
-from torch_dlpack_ext._check.tally import Span, read_tallies
+from torch_dlpack_ext._reroute import install
+from torch_dlpack_ext._reroute.check.compare import difference
+from torch_dlpack_ext._reroute.check.observer import Observer
+from torch_dlpack_ext._reroute.check.saving import saving
+from torch_dlpack_ext._reroute.check.tally import Span, read_tallies
 
 FLIPPED = np.arange(2)[::-1]
 LIKE = torch.ones(1)
@@ -49,7 +49,7 @@ def counts(tmp_path, monkeypatch):
         names = ("compared", "differed", "served", "skipped")
         return tuple(sum(getattr(tally, name) for tally in tallies) for name in names)
 
-    monkeypatch.setattr(_install, "_observer", Observer(str(tmp_path)).observe)
+    monkeypatch.setattr(install, "_observer", Observer(str(tmp_path)).observe)
     tde.install()
     yield read
     tde.uninstall()
@@ -159,7 +159,7 @@ def test_what_only_a_first_call_costs_is_no_saving(counts, tmp_path, monkeypatch
             clock[0] += 1e-6
             return 1.0
 
-    monkeypatch.setattr("torch_dlpack_ext._check.observer.perf_counter", lambda: clock[0])
+    monkeypatch.setattr("torch_dlpack_ext._reroute.check.observer.perf_counter", lambda: clock[0])
     torch.tensor([Lazy()], dtype=torch.float32)
     [tally] = read_tallies(str(tmp_path))
     assert tally.compared == 1 and 0 < tally.torch_seconds < 1e-4

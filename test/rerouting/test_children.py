@@ -7,7 +7,7 @@ import sys
 import isolated
 import pytest
 
-from torch_dlpack_ext import _launch
+from torch_dlpack_ext._reroute import launch
 
 PROGRAM = """
 import multiprocessing, subprocess, sys
@@ -66,7 +66,7 @@ def test_a_command_is_found_beside_this_python_or_by_its_path(tmp_path):
 def child(tmp_path, monkeypatch):
     """Runs code as a launched program's child that has only the modules in `tmp_path`."""
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    _launch.pass_on(None)
+    launch.pass_on(None)
     isolate = "import sys; sys.path[:] = [x for x in sys.path if 'site-packages' not in x]\n"
 
     def run(code):
@@ -80,7 +80,7 @@ def child(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_a_child_without_torch_keeps_its_path_and_its_own_sitecustomize(child, tmp_path):
-    assert child("print('torch' in sys.modules, '_startup' in str(sys.path))") == ("False False\n", "")
+    assert child("print('torch' in sys.modules, '_reroute' in str(sys.path))") == ("False False\n", "")
     (tmp_path / "sitecustomize.py").write_text("print('mine'); VALUE = 1")
     assert child("import sitecustomize; print(sitecustomize.VALUE)") == ("mine\n1\n", "")
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import hashlib
 import sys
 
 import numpy as np
@@ -60,6 +61,9 @@ def by_stack(samples, mean, **options):
 
 def described(tree, values=True):
     """A batch in a form that compares equal only if classes, shapes, dtypes and values all do."""
+    if isinstance(tree, torch.Tensor) and values and tree.numel() > 10_000:  # A list of them would be slow.
+        stored = tree.detach().flatten().contiguous().view(torch.uint8).numpy()
+        return type(tree), tree.dtype, tuple(tree.shape), hashlib.sha256(stored).hexdigest()
     if isinstance(tree, torch.Tensor):
         return type(tree), tree.dtype, tuple(tree.shape), tree.tolist() if values else None
     if isinstance(tree, dict):

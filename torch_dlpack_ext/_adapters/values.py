@@ -8,7 +8,7 @@ from typing import Any
 
 from .forms import Times
 from .kinds import is_instance
-from .objects import take_scalar_apart
+from .scalars import take_scalar_apart
 
 _SECONDS = {"W": 604_800, "D": 86_400, "h": 3600, "m": 60, "s": 1}
 _ATTOSECONDS = {unit: seconds * 10**18 for unit, seconds in _SECONDS.items()} | {

@@ -5,8 +5,9 @@ import functools
 import hashlib
 import mmap
 import os
-from pathlib import Path
 from typing import Any, NamedTuple
+
+from .. import _C
 
 # A proof reads a file whole if it has no more than this many blocks, and else this many, spread evenly.
 _BLOCKS, _BLOCK_BYTES = 256, 64 << 10
@@ -23,22 +24,6 @@ class _Mapping(NamedTuple):
     path: str
     offset: int
     is_writable: bool
-
-
-def _file_mappings() -> list[_Mapping]:
-    """Those through which the process sees just what a file holds, in order of address."""
-    found: list[_Mapping] = []
-    for line in os.fsdecode(Path("/proc/self/maps").read_bytes()).split("\n")[:-1]:
-        addresses, access, offset, _, _, *path = line.split(maxsplit=5)
-        if path and ("s" in access or "w" not in access) and not path[0].startswith("/dev/shm/"):
-            start, end = (int(address, 16) for address in addresses.split("-"))
-            here = _Mapping(start, end, path[0], int(offset, 16), "w" in access)
-            last = found[-1] if found else here
-            if last[1:] == (start, here.path, here.offset - (start - last.start), here.is_writable):
-                found[-1] = last._replace(end=end)  # Advice about a part splits a mapping.
-            else:
-                found.append(here)
-    return found
 
 
 def _proof_of_file(path: str) -> str:
@@ -81,7 +66,15 @@ class Finder:
 
     @functools.cached_property
     def _mappings(self) -> list[_Mapping]:
-        return _file_mappings()
+        """In order of address. Advice about a part of a mapping splits it, so such parts are joined again."""
+        found: list[_Mapping] = []
+        for here in map(_Mapping._make, _C._file_mappings()):
+            last = found[-1] if found else here
+            if last[1:] == (here.start, here.path, here.offset - (here.start - last.start), here.is_writable):
+                found[-1] = last._replace(end=here.end)
+            elif not here.path.startswith("/dev/shm/"):
+                found.append(here)
+        return found
 
     def place_of(self, address: int, size: int) -> Place | None:
         at = bisect.bisect_right(self._mappings, address, key=lambda each: each.start) - 1

@@ -13,14 +13,14 @@ from torch.utils.data import ConcatDataset, StackDataset, Subset, TensorDataset
 from .. import _C
 from .._adapters.datasets import chosen_columns
 from .._adapters.forms import ArrowColumn
-from .._adapters.kinds import is_in_storage, is_instance
+from .._adapters.kinds import is_in_storage, is_instance, owner_of
 from . import taking
-from .dataset import Dataset
 from .forms import Array, Fields, Foreign, Member, Parsed, Rows, Wrapped
 from .joining import join
 from .memory import layout_of
 from .packing import MOST_LEVELS, pack_samples
 from .samples import Samples
+from .view import View
 from .witnesses import witnesses_of
 
 _LISTS = (list, range, deque, UserList)
@@ -44,7 +44,7 @@ def open_source(source: Any, path: tuple[Any, ...] = (), origin: Any = None) -> 
         unchanged = source._source_if_unchanged()
         return open_dataset(list(source), path) if unchanged is None else Rows(unchanged, source._rows)
     _require_own_samples(source, path)
-    if isinstance(source, Dataset):
+    if isinstance(source, View):
         return Rows(source._source, source._rows)
     if isinstance(source, _TORCHS):
         return _open_torchs(source, path)
@@ -72,7 +72,7 @@ def open_source(source: Any, path: tuple[Any, ...] = (), origin: Any = None) -> 
 def dataset_of_table(table: Any) -> Any:
     """For `stack`, when `nulls` is a mapping from columns to fills."""
     is_table = hasattr(table, "columns") or getattr(getattr(table, "dtype", None), "names", None)
-    is_source = is_table or isinstance(table, Dataset | Samples | Mapping)
+    is_source = is_table or isinstance(table, View | Samples | Mapping)
     rows = open_source(table) if is_source else open_columnar(table)
     if rows is None or type(rows.source) is not Fields:
         raise TypeError(
@@ -81,9 +81,23 @@ def dataset_of_table(table: Any) -> Any:
     return rows.dataset()
 
 
+def dataset_of_taken(taken: Any) -> Any:
+    """What a function of taking.py has given, in a form whose memory can be read, if there is one."""
+    rows = open_columnar(taken) if is_instance(taken, "numpy", "ndarray") else None
+    if rows is not None and isinstance(rows.source, Array):
+        numbers = _C.stack(rows.source.array, device="cpu")  # It raises if torch lacks the dtype.
+        rows = Rows.whole(Array(numbers), len(numbers))
+    return taken if rows is None else rows.dataset()
+
+
+def samples_of_taken(taken: Any) -> list[Any]:
+    taken = dataset_of_taken(taken)
+    return taken.to_pylist() if hasattr(taken, "to_pylist") else list(taken)
+
+
 def _require_own_samples(source: Any, path: tuple[Any, ...]) -> None:
     """A dataset's storage is read in place of its samples, which is right only if they are what is stored."""
-    kinds = (*_LISTS, *_TORCHS, Dataset, getattr(sys.modules.get("datasets"), "Dataset", Dataset))
+    kinds = (*_LISTS, *_TORCHS, View, getattr(sys.modules.get("datasets"), "Dataset", View))
     base = next((kind for kind in kinds if isinstance(source, kind)), None)
     if base is None:
         return
@@ -181,16 +195,14 @@ def _open_array(array: Any, path: tuple[Any, ...]) -> Rows:
         return _open_fields(dict.fromkeys(columns), columns, path, len(array))
     if array.dtype.kind == "O" and not hasattr(array, "mask") and len(witnesses := witnesses_of(array)) > 1:
         return Rows.whole(Foreign(array, functools.partial(_take_objects, witnesses)), len(array))
-    owner = mapping = array
-    while not isinstance(mapping, mmap.mmap | None):
-        owner = mapping
-        mapping = mapping.obj if isinstance(mapping, memoryview) else getattr(mapping, "base", None)
+    owner = owner_of(array)
+    mapping = owner if isinstance(owner, mmap.mmap) else None
     try:
         file_size = 0 if mapping is None else mapping.size()
     except OSError:  # It is anonymous.
         file_size = 0
     rows = Rows.whole(Array(array, mapping, file_size), len(array))
-    is_on_the_heap = mapping is None and is_instance(owner, "numpy", "ndarray")
+    is_on_the_heap = is_instance(owner, "numpy", "ndarray")
     return rows if is_on_the_heap else rows.watched(may_close=mapping is None)
 
 
@@ -266,7 +278,7 @@ def open_columnar(source: Any, path: tuple[Any, ...] = (), origin: Any = None) -
         if not hasattr(source, "__len__"):
             raise
         parts = None  # Its type has no dtype, which matters only if a batch call comes to convert it.
-    if isinstance(parts, Dataset):
+    if isinstance(parts, View):
         parsed: Parsed = parts._source
         whole = Rows(parsed if origin is None else parsed._replace(origin=origin), parts._rows)
         return whole if is_instance(source, "numpy", "ndarray") else whole.watched()

@@ -86,7 +86,8 @@ class _Storer:
                     raise FileNotFoundError(f"cannot pickle this Dataset, as its file is gone: {path}")
                 return self._proven(origin, ("h5py", path, origin.name), path)
             case Foreign(origin) if is_instance(origin, "zarr", "Array"):
-                return self._proven(origin, ("source", origin), str(origin.store))
+                path = getattr(origin.store, "root", None) or getattr(origin.store, "path", "a zarr array")
+                return self._proven(origin, ("source", origin), str(path))
         return "source", source.origin
 
     def _proven(self, array: Any, state: tuple[Any, ...], name: str) -> tuple[Any, ...]:

@@ -165,22 +165,6 @@ def take_from_storage(array: Any, indices: torch.Tensor) -> Any:
     return block[places]
 
 
-def dataset_of_taken(taken: Any) -> Any:
-    """What one of the functions above has given, in a form whose memory can be read, if there is one."""
-    from .opening import open_columnar
-
-    rows = open_columnar(taken) if is_instance(taken, "numpy", "ndarray") else None
-    if rows is not None and isinstance(rows.source, Array):
-        numbers = _C.stack(rows.source.array, device="cpu")  # It raises if torch lacks the dtype.
-        rows = Rows.whole(Array(numbers), len(numbers))
-    return taken if rows is None else rows.dataset()
-
-
-def samples_of_taken(taken: Any) -> list[Any]:
-    taken = dataset_of_taken(taken)
-    return taken.to_pylist() if hasattr(taken, "to_pylist") else list(taken)
-
-
 def with_gaps(samples: list[Any], gaps: Any, indices: torch.Tensor) -> list[Any]:
     """Gives each sample the keys that it had before it was packed, in their order."""
     numbers, orders = gaps

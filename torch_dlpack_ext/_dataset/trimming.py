@@ -44,10 +44,11 @@ def _is_named(source: Any, files: Finder) -> bool:
         case Fields(columns=columns, gaps=None, shells=None):
             return all(_is_named(column.source, files) for column in columns)
         case Foreign(origin, taking.take_from_storage):
-            return not (
-                hasattr(origin, "toarray")
-                or is_instance(getattr(origin, "store", None), "zarr.storage", "MemoryStore")
+            store = getattr(origin, "store", None)  # In memory, zarr 2 has a KVStore over a dict.
+            is_in_memory = any(
+                is_instance(store, "zarr.storage", name) for name in ("MemoryStore", "KVStore")
             )
+            return not (hasattr(origin, "toarray") or is_in_memory)
         case Foreign(inner) | Member(inner):
             return _is_named(inner, files)
     if _is_hub_column(source):

@@ -69,15 +69,17 @@ def may_overflow(call: str, source: torch.dtype, dtype: torch.dtype) -> bool:
     if source in (dtype, torch.bool) or source.is_complex:
         return False
     ends = [math.nan] * 2 if source.is_floating_point else [torch.iinfo(source).min, torch.iinfo(source).max]
-    return _answer(lambda: _CHECKS[call](_C.stack(ends, dtype=source, device="cpu"), dtype)) is None
+    values = _answer(lambda: _C.stack(ends, dtype=source, device="cpu"))
+    return _answer(lambda: getattr(_C, call)([values], dtype=dtype, device="cpu")) is None
 
 
-_CHECKS: dict[str, Callable[[torch.Tensor, torch.dtype], object]] = {
-    "tensor": lambda values, dtype: _C.tensor([values], dtype=dtype, device=values.device),
-    "stack": lambda values, dtype: _C.stack([values], dtype=dtype, device=values.device),
-    "std": lambda values, _: _C.stack([values], std=values, device="cpu"),
-    "value": _fill,
-}
+def _require(rule: str, values: torch.Tensor, place: str, dtype: torch.dtype) -> None:
+    if rule == "std":
+        _C.stack([values], std=values, device="cpu")
+    elif rule == "value":
+        _fill(values, dtype)
+    else:
+        _C._require_fit(values, dtype, rule == "tensor", place)
 
 
 # It reads the values on the host, which a captured CUDA graph cannot do.
@@ -86,12 +88,7 @@ def _check(
     rule: str, tensors: list[torch.Tensor], places: str, dtype: torch.dtype, true: torch.Tensor
 ) -> torch.Tensor:
     for tensor, place in zip(tensors, places.split("\n"), strict=True):
-        try:
-            _CHECKS[rule](tensor, dtype)
-        except (OverflowError, RuntimeError, ValueError) as error:
-            raise type(error)(
-                str(error).replace("data[0]" if rule == "tensor" else "arrays[0]", place)
-            ) from None
+        _require(rule, tensor, place, dtype)
     return true.clone()
 
 

@@ -62,7 +62,7 @@ class Collator:
 
     def __call__(self, batch: object) -> Any:
         if get_worker_info() is None:
-            return _C._collate_here(batch, precedents=self._precedents, **self._options)
+            return _C._run_collator(batch, precedents=self._precedents, **self._options)
         device = self._options["device"]
         if self._options["pin_memory"] or device not in (None, _HOST):
             raise ValueError(
@@ -70,8 +70,8 @@ class Collator:
                 "use prefetch(loader, device), or move(batch, device, non_blocking=True) in the training "
                 "loop, or give the DataLoader pin_memory=True"
             )
-        workers.send_by_reference()
-        return _C._collate_for_parent(batch, precedents=self._precedents, **self._options | {"device": _HOST})
+        options = self._options | {"device": _HOST, "precedents": self._precedents}
+        return workers.for_parent(lambda: _C._run_collator(batch, **options))
 
     def __repr__(self) -> str:
         given = (

@@ -1,7 +1,7 @@
 """Sends a worker's batches through torch's own queue as references to shared memory.
 
 multiprocessing pickles what a worker sends, and lets a function be registered for each class. Ours stands in
-front of torch's for tensors, in the worker only, and passes on every tensor that a Collator did not place.
+front of torch's for tensors, in the worker only, and passes on every tensor that lies elsewhere.
 
 A thread in the worker does what cannot wait for its next batch: it gives back memory that has been freed, and
 hands its parent the descriptors that /proc hides.
@@ -16,6 +16,7 @@ import struct
 import threading
 import time
 import weakref
+from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
@@ -29,9 +30,17 @@ _DESCRIPTOR = struct.Struct("i")
 _CREDENTIALS = struct.Struct("iII")
 
 
+def for_parent(build: Callable[[], Any]) -> Any:
+    """Runs `build` in a worker, with the results of its batch calls in memory that the parent maps too.
+
+    `build` can move any other tensor there with `_C._into_batch_memory`.
+    """
+    _send_by_reference()
+    return _C._build_for_parent(build)
+
+
 @functools.cache
-def send_by_reference() -> None:
-    """Call it in a worker, before a batch is sent."""
+def _send_by_reference() -> None:
     reduce_otherwise = ForkingPickler._extra_reducers[torch.Tensor]  # type: ignore[attr-defined]
     listener = socket.socket(socket.AF_UNIX)
     listener.bind("")  # The kernel picks a name, which is in no folder.

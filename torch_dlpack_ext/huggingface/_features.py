@@ -1,31 +1,44 @@
 """A collator's features as columns, and the choice between our code and the parent class.
 
-Our code raises `Declined` wherever it cannot be sure of the parent's result. After that, or an error of a
-batch call, the parent gives the batch, or its own error.
+Our code raises `Declined` wherever it cannot be sure of the parent's result, and the parent then gives the
+batch or its own error. Any other exception is a fault of ours, and reaches the caller.
 """
 
 import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import torch
 from torch.utils.data import get_worker_info
 
 from .. import _C
 from .._dataset.dataset import Dataset
 from .._dataset.forms import Array, Fields, Level, Parsed, Wrapped
 from .._dataset.samples import Samples
-from .._loading.collator import Collator
+from .._loading import workers
 
 Columns = dict[Any, Any]
 
 
-class Declined(ValueError):
+class Declined(Exception):
     pass
 
 
 def require(condition: object) -> None:
     if not condition:
         raise Declined
+
+
+def require_integers(*values: object) -> None:
+    require(all(type(value) is int for value in values))
+
+
+def on_samples(call: Callable[..., Any], values: Any, **options: Any) -> Any:
+    """Makes a batch call, and declines if it refuses the `values`. The caller has checked the `options`."""
+    try:
+        return call(values, **options)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise Declined from error
 
 
 def collated(build: Callable[..., Any], collator: Any, features: Any, kind: object, *arguments: Any) -> Any:
@@ -36,10 +49,14 @@ def collated(build: Callable[..., Any], collator: Any, features: Any, kind: obje
         columns = _columns_of(features)
         if get_worker_info() is None:
             return build(collator, columns, *arguments)
-        # Inside a Collator's function, the tensors are built in memory that the worker's parent has mapped.
-        return Collator({"batch": lambda _: build(collator, columns, *arguments)})({"batch": [0]})["batch"]
-    except (TypeError, ValueError, OverflowError, LookupError, RuntimeError):
+        return workers.for_parent(lambda: _in_batch_memory(build(collator, columns, *arguments)))
+    except Declined:
         return None
+
+
+def _in_batch_memory(batch: Any) -> Any:
+    batch.update({key: _C._into_batch_memory(each) for key, each in batch.items() if torch.is_tensor(each)})
+    return batch
 
 
 def _is_unread(features: object) -> bool:
@@ -50,7 +67,7 @@ def _is_unread(features: object) -> bool:
 
 def _columns_of(features: Any) -> Columns:
     """Each is a Dataset, or a list of the samples' values."""
-    source = features._source if _is_unread(features) else None
+    source = features._source if _is_unread(features) and len(features) > 0 else None
     if (
         type(source) is Fields
         and source.gaps is None
@@ -58,8 +75,12 @@ def _columns_of(features: Any) -> Columns:
     ):
         return {key: _column_of(_C._field(source, features._rows, at)) for at, key in enumerate(source.keys)}
     samples = samples_of(features)
-    require(isinstance(samples, list | tuple) and isinstance(samples[0], Mapping))
-    return {key: [sample[key] for sample in samples] for key in samples[0]}
+    require(isinstance(samples, list | tuple) and samples)
+    require(all(issubclass(kind, Mapping) for kind in set(map(type, samples))))
+    try:
+        return {key: [sample[key] for sample in samples] for key in samples[0]}
+    except KeyError as error:  # A sample lacks a key of the first.
+        raise Declined from error
 
 
 def _column_of(data: Dataset) -> Any:

@@ -7,7 +7,7 @@ import torch
 from transformers import BatchEncoding, PreTrainedTokenizerBase
 
 from .. import _C
-from ._features import Columns, Declined, holds_arrays, require
+from ._features import Columns, Declined, holds_arrays, on_samples, require, require_integers
 
 
 def for_classification(collator: Any, columns: Columns) -> Any:
@@ -23,6 +23,7 @@ def for_token_classification(collator: Any, columns: Columns) -> Any:
     labels = columns.pop(name, None)
     batch = _encode(collator, columns)
     if labels is not None:
+        require("input_ids" in batch and batch["input_ids"].ndim == 2)
         batch[name] = _padded_labels(collator, labels, batch["input_ids"].shape[1], _measure([labels])[2])
     return batch
 
@@ -54,12 +55,12 @@ def _measure(columns: list[Any]) -> tuple[int, int, torch.dtype | None]:
         are_arrays or all(type(each) is type(columns[0]) and not holds_arrays(each) for each in columns[1:])
     )
     if are_arrays or type(columns[0]) is not list:
-        lengths = _C._measure_integer_rows(columns)
-        if lengths is None:
-            raise Declined
-        return *lengths, torch.int64
+        lengths = on_samples(_C._measure_integer_rows, columns)
+        require(lengths is not None)
+        return lengths[0], lengths[1], torch.int64
+    require(all(set(map(type, rows)) == {list} for rows in columns))
     first = list(map(len, columns[0]))
-    require(all(set(map(type, rows)) == {list} and list(map(len, rows)) == first for rows in columns))
+    require(all(list(map(len, rows)) == first for rows in columns[1:]))
     return min(first), max(first), None
 
 
@@ -70,7 +71,8 @@ def _checked(tokens: torch.Tensor, dtype: torch.dtype | None) -> torch.Tensor:
 
 def _padded_labels(collator: Any, rows: Any, length: int, dtype: torch.dtype | None) -> torch.Tensor:
     value, side = collator.label_pad_token_id, collator.tokenizer.padding_side
-    return _checked(_C.pad(rows, length=length, value=value, side=side, dtype=dtype), dtype)
+    require_integers(value)
+    return _checked(on_samples(_C.pad, rows, length=length, value=value, side=side, dtype=dtype), dtype)
 
 
 def _length(collator: Any, strategy: object, max_length: int | None, shortest: int, longest: int) -> int:
@@ -79,7 +81,9 @@ def _length(collator: Any, strategy: object, max_length: int | None, shortest: i
         require(shortest == longest)
         return longest
     length = max_length if max_length is not None and strategy == "max_length" else longest
+    require_integers(length)
     if (multiple := collator.pad_to_multiple_of) is not None:
+        require_integers(multiple)
         require(multiple > 0)
         length += -length % multiple
     return length
@@ -99,13 +103,14 @@ def _encode(collator: Any, columns: Columns) -> Any:
     tokenizer = collator.tokenizer
     require(_pads_as_its_base(tokenizer))
     names, side = tokenizer.model_input_names, tokenizer.padding_side
+    require(names[0] in columns and side in ("left", "right"))
     strategy, max_length = collator.padding, collator.max_length
     if strategy is not True or max_length is not None:
+        # If it refuses the collator's options, the parent would raise the same error from the same call.
         strategy, _, max_length, _ = tokenizer._get_padding_truncation_strategies(strategy, None, max_length)
 
     ids = names[0]
     fills = {ids: 0 if strategy == "do_not_pad" else tokenizer.pad_token_id}
-    require(fills[ids] >= 0)
     makes_mask = "attention_mask" in names
     if makes_mask and "attention_mask" in columns:
         fills["attention_mask"], makes_mask = 0, False
@@ -113,6 +118,8 @@ def _encode(collator: Any, columns: Columns) -> Any:
         fills["token_type_ids"] = tokenizer.pad_token_type_id
     if "special_tokens_mask" in columns:
         fills["special_tokens_mask"] = 1
+    require_integers(*fills.values())
+    require(fills[ids] >= 0)
     shortest, longest, dtype = _measure([columns[key] for key in fills])
     length = _length(collator, strategy, max_length, shortest, longest)
 
@@ -123,8 +130,8 @@ def _encode(collator: Any, columns: Columns) -> Any:
             require(key != "attention_mask" or batch[key].ndim == 2)
             continue
         with_mask = makes_mask and key == ids
-        tokens: Any = _C.pad(
-            column, length=length, value=fills[key], side=side, dtype=dtype, return_mask=with_mask
+        tokens = on_samples(
+            _C.pad, column, length=length, value=fills[key], side=side, dtype=dtype, return_mask=with_mask
         )
         if with_mask:
             tokens, mask = tokens
@@ -135,26 +142,30 @@ def _encode(collator: Any, columns: Columns) -> Any:
     return encoding
 
 
-def _stacked(column: Any, as_python: bool) -> torch.Tensor:
+def _stacked(column: Any, as_python: bool) -> Any:
     """A column that is not padded. If the ids are arrays, transformers makes Python's numbers of it first."""
     if type(column) is not list and not as_python and holds_arrays(column):
         column = list(column)
     if type(column) is not list:
-        batch = _C.stack(column)
+        batch = on_samples(_C.stack, column)
     elif all(isinstance(each, torch.Tensor | np.ndarray) for each in column):
         require(as_python or all(type(each) is np.ndarray or each.ndim == 0 for each in column))
         require(as_python or len({each.dtype for each in column}) == 1)
-        batch = _C.stack(column)
+        batch = on_samples(_C.stack, column)
     else:
         kinds = set(map(type, column))
         require(all(issubclass(kind, list | int | float | np.number) for kind in kinds))
         require(not as_python or list not in kinds or not any(map(_has_arrays, column)))
-        batch, as_python = _C.tensor(column), False
+        try:
+            batch, as_python = on_samples(_C.tensor, column), False
+        except RuntimeError as error:  # As torch's constructor does, it refuses some values with this class.
+            raise Declined from error
     require(type(batch) is torch.Tensor and batch.numel() and batch.is_cpu and not batch.requires_grad)
     if as_python and batch.dtype is not torch.int64 and batch.dtype is not torch.bool:
         require(not batch.is_complex())
         wide = torch.get_default_dtype() if batch.is_floating_point() else torch.int64
-        batch = batch if batch.dtype is wide else _C.stack(batch, dtype=wide)
+        if batch.dtype is not wide:
+            batch = on_samples(_C.stack, batch, dtype=wide)
     return batch
 
 

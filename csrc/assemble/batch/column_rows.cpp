@@ -4,7 +4,7 @@
 #include "core/convert/to_tensor.h"
 #include "core/convert/transfer.h"
 #include "runtime/native_stack.h"
-#include "sources/matrix.h"
+#include "sources/tables/matrix.h"
 
 namespace tde {
 namespace {

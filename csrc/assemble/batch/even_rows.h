@@ -2,7 +2,7 @@
 #pragma once
 
 #include "assemble/batch/row_source.h"
-#include "sources/dataset.h"
+#include "sources/dataset/dataset.h"
 
 namespace tde {
 

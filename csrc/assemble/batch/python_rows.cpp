@@ -8,8 +8,8 @@
 #include "runtime/modes.h"
 #include "runtime/native_stack.h"
 #include "runtime/torch_python.h"
-#include "sources/numpy.h"
-#include "sources/tensor.h"
+#include "sources/protocols/numpy.h"
+#include "sources/protocols/tensor.h"
 
 namespace tde {
 
@@ -18,9 +18,7 @@ PythonRows::PythonRows(py::handle rows, std::optional<Interpretation> source,
     : rows_(hold(rows)),
       locate_{options.locate, index_},
       is_ragged_(options.is_ragged),
-      context_(Rules::Exact, options.dtype, locate_) {
-  context_.dtype = dtype;
-  context_.serve_batch(options.nulls, options.precedent, options.stops_at_subclass);
+      context_(dtype, locate_, options.nulls, options.precedent, options.stops_at_subclass) {
   if (source) {
     context_.sources.remember(rows, std::move(*source));
   }

@@ -5,8 +5,8 @@
 #include "assemble/batch/python_rows.h"
 #include "assemble/nested/walk.h"
 #include "runtime/torch_python.h"
-#include "sources/numpy.h"
-#include "sources/tensor.h"
+#include "sources/protocols/numpy.h"
+#include "sources/protocols/tensor.h"
 
 namespace tde {
 
@@ -93,9 +93,9 @@ ScalarType PythonRows::stage() {
 }
 
 bool PythonRows::write_into(const Destination& destination, const Rendering& rendering) {
-  context_.keeps_history = destination.is_tensor();
+  context_.tensors.keeps_history = destination.is_tensor();
   const bool is_written = destination.write_nested(context_, rows_, rendering);
-  context_.keeps_history = true;
+  context_.tensors.keeps_history = true;
   return is_written;
 }
 
@@ -104,7 +104,7 @@ at::Tensor PythonRows::write(const Padding& padding, const Rendering& rendering,
   if (!is_ragged_) {
     return assemble_dense(context_, rows_, even_shape_, placement, rendering);
   }
-  if (context_.met_deferred) {
+  if (context_.findings.met_deferred) {
     return {};
   }
   DtypeInference& dtype = context_.dtype;

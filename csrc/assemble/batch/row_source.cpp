@@ -135,9 +135,8 @@ std::unique_ptr<RowSource> RowSource::read(py::handle rows, const RowOptions& op
       return rows_of_dataset(*dataset, options);
     }
     source = interpret(rows, traits,
-                       {.rules = Rules::Exact,
+                       {.rules = Rules::Batch,
                         .is_item = true,
-                        .is_for_batch = true,
                         .keeps_lists = true,
                         .request = options.request()});
   }

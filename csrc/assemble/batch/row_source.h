@@ -14,7 +14,7 @@ struct RowOptions {
   std::optional<ScalarType> dtype;
   FillValue nulls;
   TransformArguments transform{};
-  bool stops_at_subclass = false;  ///< As in WalkContext.
+  bool stops_at_subclass = false;  ///< As in TensorPolicy.
   py::handle column_nulls{};  ///< A mapping from a table's columns to fills, in place of `nulls`.
   Precedent* precedent = Precedent::take_offered();
 

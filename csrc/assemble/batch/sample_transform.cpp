@@ -76,7 +76,7 @@ Term read_values(py::handle given, const char* name, c10::function_ref<void(IntA
                 term.shape,
                 row_major_strides(term.shape, sizeof(double)),
                 {ScalarType::Double}});
-    context.keeps_history = keeps_history;
+    context.tensors.keeps_history = keeps_history;
     write_row(context, given, term.shape, writer);
     writer.flush();
     return writer.deferred().empty();

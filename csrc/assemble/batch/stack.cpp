@@ -5,7 +5,7 @@
 #include "assemble/outbound/copy_into.h"
 #include "runtime/modes.h"
 #include "runtime/torch_python.h"
-#include "sources/tensor.h"
+#include "sources/protocols/tensor.h"
 
 namespace tde {
 namespace {

@@ -4,7 +4,7 @@
 #include "assemble/nested/walk_context.h"
 #include "core/memory/placement.h"
 #include "runtime/upcalls.h"
-#include "sources/dataset.h"
+#include "sources/dataset/dataset.h"
 
 namespace tde {
 

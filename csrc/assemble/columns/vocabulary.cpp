@@ -5,7 +5,7 @@
 #include "core/columns/decoder.h"
 #include "runtime/upcalls.h"
 #include "sources/libraries.h"
-#include "sources/numpy.h"
+#include "sources/protocols/numpy.h"
 
 namespace tde {
 namespace {

@@ -4,7 +4,7 @@
 #include <ATen/ops/empty.h>
 
 #include "core/read_only/protection.h"
-#include "sources/tensor.h"
+#include "sources/protocols/tensor.h"
 
 namespace tde {
 namespace {

@@ -10,10 +10,10 @@
 #include "core/read_only/protection.h"
 #include "runtime/modes.h"
 #include "runtime/torch_python.h"
-#include "sources/buffer.h"
-#include "sources/numpy.h"
-#include "sources/protocols.h"
-#include "sources/tensor.h"
+#include "sources/protocols/buffer.h"
+#include "sources/protocols/numpy.h"
+#include "sources/protocols/protocols.h"
+#include "sources/protocols/tensor.h"
 
 namespace tde {
 namespace {

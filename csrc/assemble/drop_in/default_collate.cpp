@@ -7,8 +7,8 @@
 #include "runtime/modes.h"
 #include "runtime/torch_python.h"
 #include "runtime/upcalls.h"
-#include "sources/numpy.h"
-#include "sources/tensor.h"
+#include "sources/protocols/numpy.h"
+#include "sources/protocols/tensor.h"
 
 namespace tde {
 namespace {

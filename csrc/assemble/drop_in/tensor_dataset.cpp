@@ -4,8 +4,8 @@
 #include "copy/gather.h"
 #include "core/memory/placement.h"
 #include "runtime/modes.h"
-#include "sources/indices.h"
-#include "sources/tensor.h"
+#include "sources/dataset/indices.h"
+#include "sources/protocols/tensor.h"
 
 namespace tde {
 namespace {

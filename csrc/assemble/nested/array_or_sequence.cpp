@@ -1,11 +1,11 @@
 #include "assemble/nested/array_or_sequence.h"
 
 #include "assemble/nested/spot_check.h"
-#include "sources/buffer.h"
-#include "sources/columnar.h"
 #include "sources/libraries.h"
-#include "sources/numpy.h"
-#include "sources/protocols.h"
+#include "sources/protocols/buffer.h"
+#include "sources/protocols/numpy.h"
+#include "sources/protocols/protocols.h"
+#include "sources/tables/columnar.h"
 
 namespace tde {
 namespace {
@@ -205,10 +205,10 @@ Interpretation interpret(py::handle object, const Traits& traits, const Inquiry&
   Attempt attempt;
   attempt.copy = inquiry.copy;
   attempt.device = inquiry.device;
-  attempt.is_for_batch = inquiry.is_for_batch;
+  attempt.rules = inquiry.rules;
   attempt.keeps_lists = inquiry.keeps_lists;
   attempt.request = inquiry.request;
-  if (inquiry.is_for_batch && (traits.kind == Kind::NumPyScalar || is_null(object))) {
+  if (inquiry.rules == Rules::Batch && (traits.kind == Kind::NumPyScalar || is_null(object))) {
     return {is_null(object) ? Reading{.items = object.is_none() ? py::object() : py::none()}
                             : read_as_scalar(object)};
   }
@@ -216,7 +216,7 @@ Interpretation interpret(py::handle object, const Traits& traits, const Inquiry&
   if (source.column) {
     return source;
   }
-  if (inquiry.is_for_batch && source.items && !source.items.is(object) &&
+  if (inquiry.rules == Rules::Batch && source.items && !source.items.is(object) &&
       PyList_CheckExact(source.items.ptr())) {
     require_no_bytes(source.items, 0);
   }
@@ -231,10 +231,12 @@ Interpretation interpret(py::handle object, const Traits& traits, const Inquiry&
     attempt.raise();
   } else if (traits.is_sequence) {
     source.items = own_items(object, traits);
-    if (inquiry.is_for_batch && attempt.is_final() && traits.library->take_apart != nullptr) {
+    if (inquiry.rules == Rules::Batch && attempt.is_final() &&
+        traits.library->take_apart != nullptr) {
       require_no_bytes(py::list(source.items), 0);
     }
-  } else if (inquiry.is_for_batch && !(inquiry.dtype_given && PyNumber_Check(object.ptr()) != 0)) {
+  } else if (inquiry.rules == Rules::Batch &&
+             !(inquiry.dtype_given && PyNumber_Check(object.ptr()) != 0)) {
     source = {read_as_scalar(object)};
   }
   return source;

@@ -30,8 +30,7 @@ struct Inquiry {
   bool is_item = false;      ///< Whether the object is inside a sequence.
   std::optional<bool> copy{};
   std::optional<c10::Device> device{};
-  // These three are as in Attempt.
-  bool is_for_batch = false;
+  // These two are as in Attempt.
   bool keeps_lists = false;
   ValueRequest request{};
 };

@@ -6,8 +6,8 @@
 #include "runtime/native_stack.h"
 #include "runtime/torch_python.h"
 #include "sources/libraries.h"
-#include "sources/numpy.h"
-#include "sources/tensor.h"
+#include "sources/protocols/numpy.h"
+#include "sources/protocols/tensor.h"
 
 namespace tde {
 namespace {
@@ -38,7 +38,7 @@ class Descent {
       case Kind::Range:
         return enter(item);
       case Kind::Bytes:
-        if (context_.rules == Rules::Exact) {
+        if (is_exact(context_.rules)) {
           break;
         }
         if (dtype.is_given()) {
@@ -48,7 +48,7 @@ class Descent {
       case Kind::String:
         // torch takes a string in a list for a sequence of strings, and runs out of dimensions.
         refuse_string(item, where(),
-                      found_.shape.empty() || context_.rules == Rules::Exact ||
+                      found_.shape.empty() || is_exact(context_.rules) ||
                               classify(root_).kind == Kind::NdArray
                           ? PyExc_TypeError
                           : PyExc_ValueError);
@@ -59,7 +59,7 @@ class Descent {
         dtype.note(traits.kind);
         return {};
       case Kind::NumPyScalar:
-        if (traits.scalar_type == ScalarType::Undefined && context_.sources.is_for_batch()) {
+        if (traits.scalar_type == ScalarType::Undefined && context_.rules == Rules::Batch) {
           break;
         }
         if (dtype.is_given() && traits.is_sequence) {  // A record, which is a row of its fields.
@@ -77,14 +77,14 @@ class Descent {
                               value_type(tensor), tensor.device());
       }
       case Kind::NdArray:
-        if (traits.library->is_null && context_.sources.is_for_batch()) {
+        if (traits.library->is_null && context_.rules == Rules::Batch) {
           found_.ends_at_null = true;
           return {};
         }
-        if (ArrayView view;
-            (traits.library->has_mask ||
-             is_taken_whole(traits, context_.rules, context_.root_is_item || !item.is(root_))) &&
-            view_ndarray(item, view)) {
+        if (ArrayView view; (traits.library->has_mask ||
+                             is_taken_whole(traits, context_.rules,
+                                            context_.rules == Rules::Batch || !item.is(root_))) &&
+                            view_ndarray(item, view)) {
           return end_with_array(shape_as_item(view.shape, traits.kind, context_.rules),
                                 view.element.type, c10::kCPU);
         }
@@ -169,7 +169,7 @@ class Descent {
   py::object end_with_array(IntArrayRef shape, ScalarType type, c10::Device device) {
     found_.shape.append(shape.begin(), shape.end());
     found_.device = device;
-    context_.starts_on_device |= !device.is_cpu();
+    context_.findings.starts_on_device |= !device.is_cpu();
     context_.dtype.note(type);
     return {};
   }

@@ -44,7 +44,7 @@ ScalarType DtypeInference::exact_type() const {
 }
 
 bool DtypeInference::note_empty(Rules rules) {
-  if (rules != Rules::Exact) {
+  if (!is_exact(rules)) {
     return note(Kind::Float);
   }
   const ScalarType type =

@@ -52,7 +52,7 @@ at::Tensor fill_result(WalkContext& context, IntArrayRef shape, const Placement&
   }
   // If the data starts on a device, this is most likely never written, and not worth pinning.
   const Placement host =
-      context.starts_on_device && !placement.device().is_cpu() ? Placement() : placement;
+      context.findings.starts_on_device && !placement.device().is_cpu() ? Placement() : placement;
   at::Tensor result;
   // Once the dtype is settled a pass either finishes or raises, so there are at most two.
   for (;; dtype.settle()) {
@@ -73,10 +73,10 @@ at::Tensor fill_result(WalkContext& context, IntArrayRef shape, const Placement&
       if (writer.deferred().empty()) {
         return placement.deliver(std::move(result));
       }
-      context.met_deferred = true;
-      return is_in_order
-                 ? splice(result, writer.deferred(), placement.device(), context.keeps_history)
-                 : at::Tensor();
+      context.findings.met_deferred = true;
+      return is_in_order ? splice(result, writer.deferred(), placement.device(),
+                                  context.tensors.keeps_history)
+                         : at::Tensor();
     }
   }
 }

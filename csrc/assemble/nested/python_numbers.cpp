@@ -103,7 +103,7 @@ void NumberStore::store_integer(py::handle number, std::byte* out, Locator locat
   }
   static Imported decimal_class("decimal", "Decimal");
   if (PyIndex_Check(number.ptr()) == 0) {
-    if (rules_ == Rules::Exact && py::isinstance(number, decimal_class.get())) {
+    if (is_exact(rules_) && py::isinstance(number, decimal_class.get())) {
       return store_integer(integer_of_decimal(number, type_, locate), out, locate);
     }
     fail(PyExc_TypeError, "expected an integer or a float for ", dtype_name(type_), " at ",
@@ -134,7 +134,7 @@ void NumberStore::store(py::handle number, std::byte* out, Locator locate) const
   }
   const bool wants_complex = c10::isComplexType(type_);
   const bool is_complex = PyComplex_Check(number.ptr());
-  if (is_complex && !wants_complex && (type_ != ScalarType::Bool || rules_ == Rules::Exact)) {
+  if (is_complex && !wants_complex && (type_ != ScalarType::Bool || is_exact(rules_))) {
     fail(PyExc_TypeError, "expected a real number for ", dtype_name(type_), " at ", locate({}),
          ", but found ", type_name(number));
   }

@@ -3,8 +3,8 @@
 #include <atomic>
 
 #include "core/convert/transfer.h"
-#include "sources/numpy.h"
-#include "sources/tensor.h"
+#include "sources/protocols/numpy.h"
+#include "sources/protocols/tensor.h"
 
 namespace tde {
 
@@ -123,18 +123,18 @@ bool RowWriter::enqueue(const Block& block, IntArrayRef at) {
   return true;
 }
 
-void RowWriter::queue_view(py::handle producer, ArrayView&& view, IntArrayRef at) {
-  if (is_aimed() && view.resampling) {
-    if (resamplings_.full()) {
+void RowWriter::queue_view(py::handle producer, ArrayView&& view, IntArrayRef at, Locator locate) {
+  if (is_aimed() && view.computed) {
+    if (computed_.full()) {
       flush();
     }
     data_if_like_model_ = nullptr;
-    resamplings_.add(target(at), *view.resampling);
+    computed_.add(target(at), std::move(view.computed), locate(at));
+  } else if (!is_aimed() || !enqueue(view, at)) {
+    return;
   }
-  if (is_aimed() && (view.resampling || enqueue(view, at))) {
-    owners_.push_back(std::move(view.owner));
-    queued_class_ = queued_.empty() ? Py_TYPE(producer.ptr()) : nullptr;
-  }
+  owners_.push_back(std::move(view.owner));
+  queued_class_ = queued_.empty() ? Py_TYPE(producer.ptr()) : nullptr;
 }
 
 void RowWriter::queue_array(py::handle array, Kind kind, const Block& block, IntArrayRef at,
@@ -186,7 +186,7 @@ void RowWriter::flush() {
       guard_();
     }
     batch_.run(without_gil);
-    resamplings_.run(without_gil);
+    computed_.run(without_gil);
     queued_.clear();
     owners_.clear();
   }

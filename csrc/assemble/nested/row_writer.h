@@ -76,7 +76,7 @@ class RowWriter {
   void queue_array(py::handle array, Kind kind, const Block& block, IntArrayRef at,
                    Owner owner = {});
   /// As queue_array(), for a view that is_free_to_read_again() from `producer`.
-  void queue_view(py::handle producer, ArrayView&& view, IntArrayRef at);
+  void queue_view(py::handle producer, ArrayView&& view, IntArrayRef at, Locator locate);
   /// Queues the leading items that are laid out like the last array queued, and so need no checks
   /// of their own, the first of them at `at`. Returns how many. No Python code runs.
   int64_t queue_alike(PyObject* const* items, int64_t count, IntArrayRef at);
@@ -135,7 +135,7 @@ class RowWriter {
   ElementBytes discarded_{};
 
   copy::Batch batch_;
-  copy::ResamplingBatch resamplings_;
+  copy::ComputedBatch computed_;
   std::vector<py::object> queued_;
   std::vector<Owner> owners_;
   const PyTypeObject* queued_class_ = nullptr;  ///< Set while the queue holds only views.

@@ -77,7 +77,7 @@ void ShapeCheck::mismatch(size_t depth, PyObject* error, const std::string& foun
   const bool is_ragged = error == PyExc_ValueError && !rest.empty();
   const bool is_within_sample = is_array && depth > 1 && index_[0] == 0;
   if (rules_ != Rules::Items) {
-    error = rules_ == Rules::Exact ? PyExc_ValueError : PyExc_RuntimeError;
+    error = is_exact(rules_) ? PyExc_ValueError : PyExc_RuntimeError;
   }
   fail(error, "expected ", wanted, " at ", where(depth), ", but found ", found,
        rules_ == Rules::Stack ? kUnequalSamples : "",
@@ -107,14 +107,13 @@ void ShapeCheck::require_scalar(py::handle object, size_t depth) const {
   }
 }
 
-void ShapeCheck::require_array(Dims& shape, Kind kind, size_t depth,
-                               bool takes_tensor_as_number) const {
+void ShapeCheck::require_array(Dims& shape, Kind kind, size_t depth) const {
   const IntArrayRef rest = expected(depth);
   if (std::equal(shape.begin(), shape.end(), rest.begin(), rest.end(), std::equal_to<>())) {
     return;
   }
   const Dims given = shape;
-  if (kind == Kind::Tensor && takes_tensor_as_number) {
+  if (kind == Kind::Tensor && takes_tensor_as_number(rules_)) {
     while (shape.size() > rest.size() && shape.back() == 1) {  // One element is a scalar.
       shape.pop_back();
     }

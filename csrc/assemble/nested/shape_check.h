@@ -58,7 +58,7 @@ class ShapeCheck {
   }
   void require_scalar(py::handle object, size_t depth) const;
   /// Also cuts `shape` to the dimensions that count, where the rules overlook the others.
-  void require_array(Dims& shape, Kind kind, size_t depth, bool takes_tensor_as_number) const;
+  void require_array(Dims& shape, Kind kind, size_t depth) const;
   /// Says that a sequence of the right length has yielded `count` items, and no more unless
   /// `has_more`.
   [[noreturn, gnu::noinline]] void refuse_count(py::handle object, int64_t count, bool has_more,

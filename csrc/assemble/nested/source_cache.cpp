@@ -2,10 +2,10 @@
 
 #include "assemble/nested/tensor_snapshot.h"
 #include "runtime/upcalls.h"
-#include "sources/dlpack.h"
 #include "sources/libraries.h"
-#include "sources/numpy.h"
-#include "sources/tensor.h"
+#include "sources/protocols/dlpack.h"
+#include "sources/protocols/numpy.h"
+#include "sources/protocols/tensor.h"
 
 namespace tde {
 namespace {
@@ -29,7 +29,7 @@ bool is_numbered(py::handle column) {
     remember(object, {{peek_capsule(object)}});
   } else {
     Interpretation source = interpret(object, traits, inquiry_);
-    if (inquiry_.is_for_batch) {
+    if (inquiry_.rules == Rules::Batch) {
       require_one_order(object, traits);
     }
     remember(object, std::move(source));

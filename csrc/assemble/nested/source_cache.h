@@ -30,14 +30,12 @@ class SourceCache {
   SourceCache(Rules rules, bool dtype_given, Locator locate)
       : inquiry_{rules, dtype_given, /*is_item=*/true}, locate_(locate) {}
 
-  /// From now on it reads as a batch call does, and requires that what it reads agrees in its unit
-  /// of time and in the order of its labels. `time_unit` is where a Collator keeps that, or null.
-  void read_for_batch(const ValueRequest& request, std::string* time_unit) {
-    inquiry_.is_for_batch = true;
+  /// Under Rules::Batch, what it reads must agree in its unit of time and in the order of its
+  /// labels. `time_unit` is where a Collator keeps that unit, or null.
+  void serve_batch(const ValueRequest& request, std::string* time_unit) {
     inquiry_.request = request;
     kept_time_unit_ = time_unit;
   }
-  [[nodiscard]] bool is_for_batch() const { return inquiry_.is_for_batch; }
 
   /// Reads the object as an item of a sequence, unless it has been read.
   Entry& recall(py::handle object, const Traits& traits);

@@ -8,7 +8,7 @@
 #include "core/memory/placement.h"
 #include "runtime/modes.h"
 #include "runtime/torch_python.h"
-#include "sources/tensor.h"
+#include "sources/protocols/tensor.h"
 
 namespace tde {
 namespace {
@@ -71,12 +71,12 @@ at::Tensor snapshot(py::handle tensor) {
   fail(PyExc_RuntimeError, "this ", type_name(tensor), " has no data to copy");
 }
 
-void require_tensor_fits(py::handle object, ScalarType to, Locator locate) {
+void require_tensor_fits(py::handle object, ScalarType to, Rules rules, Locator locate) {
   const at::Tensor& tensor = unpack_tensor(object);
-  if (!may_not_fit(value_type(tensor), to, Rules::Exact)) {
+  if (!may_not_fit(value_type(tensor), to, rules)) {
     return;
   }
-  require_real(value_type(tensor), to, Rules::Exact, locate);
+  require_real(value_type(tensor), to, rules, locate);
   if (tensor.is_meta() || tensor.sym_numel() == 0) {
     return;
   }
@@ -86,15 +86,15 @@ void require_tensor_fits(py::handle object, ScalarType to, Locator locate) {
                                 !tensor.key_set().has_any(c10::functorch_transforms_ks) &&
                                 !tensor.key_set().has(c10::DispatchKey::Functionalize);
   if (!is_plain && !is_device_memory && !is_plain_eager()) {
-    at::_assert_async(all_inside(tensor.detach(), range_for(to, Rules::Exact)),
+    at::_assert_async(all_inside(tensor.detach(), range_for(to, rules)),
                       "a value does not fit " + dtype_name(to));
     return;
   }
   const HiddenFromModes hidden;
-  if (!tensor.is_cpu() && all_inside(tensor.detach(), range_for(to, Rules::Exact)).item<bool>()) {
+  if (!tensor.is_cpu() && all_inside(tensor.detach(), range_for(to, rules)).item<bool>()) {
     return;
   }
-  require_fit(view_tensor(is_plain ? tensor : snapshot(object)), to, Rules::Exact, locate);
+  require_fit(view_tensor(is_plain ? tensor : snapshot(object)), to, rules, locate);
 }
 
 }  // namespace tde

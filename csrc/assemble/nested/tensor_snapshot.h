@@ -9,8 +9,8 @@ namespace tde {
 /// The values in a new plain host tensor, copied by the tensor's own class's rules.
 at::Tensor snapshot(py::handle tensor);
 
-/// Raises as require_fit() does under Rules::Exact. A device tensor is checked on its device. A
+/// Raises as require_fit() does. A device tensor is checked on its device. A
 /// traced tensor has no values yet, so an assertion is traced instead.
-void require_tensor_fits(py::handle tensor, ScalarType to, Locator locate);
+void require_tensor_fits(py::handle tensor, ScalarType to, Rules rules, Locator locate);
 
 }  // namespace tde

@@ -3,7 +3,7 @@
 
 #include "assemble/nested/walker.h"
 #include "runtime/native_stack.h"
-#include "sources/numpy.h"
+#include "sources/protocols/numpy.h"
 
 namespace tde {
 namespace {
@@ -48,7 +48,7 @@ void Walk::visit(py::handle object, size_t depth) {
     case Kind::Tensor:
       return visit_tensor(object, depth);
     case Kind::Bytes:
-      if (context_.rules == Rules::Exact && levels_below(depth) > 0) {
+      if (is_exact(context_.rules) && levels_below(depth) > 0) {
         return visit_foreign(object, traits, depth);
       }
       if (dtype_.is_given() && levels_below(depth) > 0) {
@@ -152,7 +152,7 @@ void Walk::visit_iterable(py::handle iterable, size_t depth) {
     return;
   }
   const py::object iterator = steal_or_throw(PyObject_GetIter(iterable.ptr()));
-  context_.met_lazy_values |= !holds_its_items(iterable);
+  context_.findings.met_lazy_values |= !holds_its_items(iterable);
   for (int64_t i = 0;; ++i) {
     const auto item = py::reinterpret_steal<py::object>(PyIter_Next(iterator.ptr()));
     if (PyErr_Occurred() != nullptr) {
@@ -186,8 +186,8 @@ void Walk::visit_number(py::handle number, Kind kind, size_t depth) {
 
 void Walk::visit_numpy_scalar(py::handle scalar, ScalarType type, size_t depth) {
   if (type == ScalarType::Undefined) {
-    return context_.sources.is_for_batch() ? visit_foreign(scalar, classify(scalar), depth)
-                                           : visit_unknown(scalar, depth);
+    return context_.rules == Rules::Batch ? visit_foreign(scalar, classify(scalar), depth)
+                                          : visit_unknown(scalar, depth);
   }
   check_.require_scalar(scalar, depth);
   if (type == dtype_.type() && writer_ != nullptr && !writer_->normalises()) {
@@ -238,12 +238,10 @@ void Walk::visit_null(size_t depth) {
 /// a row.
 void Walk::visit_unknown(py::handle object, size_t depth) {
   const Rules rules = context_.rules;
-  const bool is_for_batch = context_.sources.is_for_batch();
-  const char* advice =
-      object.is_none() && is_for_batch ? "; give nulls= a number to fill it with"
-      : PyDict_Check(object.ptr()) && (!context_.root_is_item || context_.nulls == nullptr)
-          ? "; as_tensors() converts what a dict holds"
-          : "";
+  const char* advice = object.is_none() && rules == Rules::Batch ? kAdviceForNull
+                       : PyDict_Check(object.ptr()) && context_.nulls == nullptr
+                           ? "; as_tensors() converts what a dict holds"
+                           : "";
   const bool from_numpy = classify(object).kind == Kind::NumPyScalar;
   if (from_numpy && !(dtype_.is_given() && (rules == Rules::Items || is_long_double(object)))) {
     fail(PyExc_TypeError, "torch has no dtype for the ", type_name(object), " at ",
@@ -262,7 +260,7 @@ void Walk::visit_unknown(py::handle object, size_t depth) {
       (Py_TYPE(object.ptr())->tp_iter != nullptr || PySequence_Check(object.ptr()) != 0)) {
     return visit_iterable(object, depth);
   }
-  if (rules == Rules::Exact && PyNumber_Check(object.ptr()) == 0) {
+  if (is_exact(rules) && PyNumber_Check(object.ptr()) == 0) {
     fail(PyExc_TypeError, "expected a number, an array or a sequence at ", check_.where(depth),
          ", but found ", type_name(object), advice);
   }

@@ -9,8 +9,8 @@
 #include "runtime/native_stack.h"
 #include "runtime/torch_python.h"
 #include "sources/libraries.h"
-#include "sources/numpy.h"
-#include "sources/tensor.h"
+#include "sources/protocols/numpy.h"
+#include "sources/protocols/tensor.h"
 
 namespace tde {
 namespace {
@@ -30,7 +30,7 @@ bool is_short_plain_buffer(py::handle object, const Traits& traits, IntArrayRef 
 }  // namespace
 
 bool Walk::admit(ArrayView& view, ScalarType type, Kind kind, size_t depth) {
-  check_.require_array(view.shape, kind, depth, context_.takes_tensor_as_number);
+  check_.require_array(view.shape, kind, depth);
   view.strides.resize(view.shape.size());
   note(type);
   if (writer_ != nullptr && may_not_fit(view.element.type, dtype_.type(), context_.rules)) {
@@ -48,8 +48,8 @@ bool Walk::admit(ArrayView& view, ScalarType type, Kind kind, size_t depth) {
 }
 
 void Walk::visit_ndarray(py::handle array, const Traits& traits, size_t depth) {
-  const bool is_item = depth > 0 || context_.root_is_item;
-  if (traits.library->is_null && context_.sources.is_for_batch()) {
+  const bool is_item = depth > 0 || context_.rules == Rules::Batch;
+  if (traits.library->is_null && context_.rules == Rules::Batch) {
     return visit_null(depth);
   }
   if (traits.library->has_mask && context_.rules != Rules::Stack && is_item) {
@@ -65,7 +65,7 @@ void Walk::visit_tensor(py::handle object, size_t depth) {
   const at::Tensor& tensor = unpack_tensor(object);
   const bool is_plain = is_plain_tensor(object);
   const bool has_own_dispatch = tensor.key_set().has(c10::DispatchKey::Python);
-  if (context_.stops_at_subclass && !is_plain && !has_own_dispatch) {
+  if (context_.tensors.stops_at_subclass && !is_plain && !has_own_dispatch) {
     flush();
     if (overrides_torch_function(object)) {
       throw MetSubclass();
@@ -85,8 +85,8 @@ void Walk::visit_tensor(py::handle object, size_t depth) {
     return visit_unknown(object, depth);  // torch takes it if its imaginary part is zero.
   }
   const bool is_followed =
-      context_.keeps_history &&
-      (records_history(tensor) || (has_own_dispatch && context_.stops_at_subclass));
+      context_.tensors.keeps_history &&
+      (records_history(tensor) || (has_own_dispatch && context_.tensors.stops_at_subclass));
   // Among fake tensors, a real one is a constant.
   if (is_plain && !is_followed && (!has_modes || is_faking() || is_only_observed())) {
     ArrayView view = view_tensor(tensor);
@@ -94,7 +94,7 @@ void Walk::visit_tensor(py::handle object, size_t depth) {
   }
   flush();
   Dims shape = shape_of(tensor);
-  check_.require_array(shape, Kind::Tensor, depth, context_.takes_tensor_as_number);
+  check_.require_array(shape, Kind::Tensor, depth);
   note(type);
   if (writer_ == nullptr) {
     return;
@@ -107,8 +107,8 @@ void Walk::visit_tensor(py::handle object, size_t depth) {
   if (is_plain) {
     ArrayView view = view_tensor(tensor);
     admit(view, type, Kind::Tensor, depth);
-  } else if (context_.rules == Rules::Exact) {
-    require_tensor_fits(object, dtype_.type(),
+  } else if (is_exact(context_.rules)) {
+    require_tensor_fits(object, dtype_.type(), Rules::Exact,
                         [&](IntArrayRef inner) { return check_.where(depth, inner); });
   }
   if (writer_ != nullptr) {
@@ -124,7 +124,7 @@ void Walk::visit_masked(py::handle object, const Traits& traits, size_t depth) {
   const auto masked = count_masked.get()(object).cast<int64_t>();
   ArrayView view;
   const bool is_numeric = view_ndarray(object, view);
-  if (masked == 0 ? !is_numeric : context_.sources.is_for_batch()) {
+  if (masked == 0 ? !is_numeric : context_.rules == Rules::Batch) {
     return visit_foreign(object, traits, depth);
   }
   const ScalarType own_type = is_numeric ? view.element.type : inferred_type(Kind::Float);
@@ -203,7 +203,7 @@ void Walk::visit_foreign(py::handle object, const Traits& traits, size_t depth) 
   }
   if (is_free_to_read_again(traits, view)) {
     if (written) {
-      writer_->queue_view(object, std::move(view), check_.index(depth));
+      writer_->queue_view(object, std::move(view), check_.index(depth), context_.locate);
     }
     return context_.sources.forget(object);
   }
@@ -268,7 +268,7 @@ void Walk::visit_items(py::handle object, py::handle items, size_t depth) {
   if (items.is(object)) {
     return visit_iterable(object, depth);
   }
-  if (items.is_none() && context_.sources.is_for_batch()) {
+  if (items.is_none() && context_.rules == Rules::Batch) {
     return visit_null(depth);
   }
   if (const Traits traits = classify(items); traits.library->has_mask) {

@@ -15,21 +15,40 @@ constexpr RaggedAdvice kAdviceForRaggedRows{
     "; pad() and pack() take rows of different lengths",
     "; the arrays within one sample differ in shape, so make a batch of each by itself"};
 
+/// What a walk does with a tensor that is more than its values.
+struct TensorPolicy {
+  /// Whether one that autograd follows is left to ATen, so that the result has its history.
+  bool keeps_history = false;
+  /// Whether one that overrides __torch_function__ throws MetSubclass.
+  bool stops_at_subclass = false;
+};
+
+/// What the walks have come upon that changes how the result must be made.
+struct Findings {
+  bool starts_on_device =
+      false;  ///< discover_shape() has ended at an array that is not on the host.
+  bool met_lazy_values = false;  ///< Python code gave items, which it may compute from any memory.
+  bool met_deferred = false;     ///< A result has had to leave some tensor to ATen.
+};
+
 struct WalkContext {
   /// `locate` must outlive the context. With no `dtype`, it is inferred.
   WalkContext(Rules rules, std::optional<ScalarType> dtype, Locator locate)
       : rules(rules), locate(locate), dtype(dtype), sources(rules, dtype.has_value(), locate) {}
 
-  /// Takes on the rules of stack(), pad() and their kin. The precedent may be null.
-  void serve_batch(const FillValue& fill, Precedent* earlier, bool finds_subclasses) {
-    sources.read_for_batch({.dtype = dtype.is_given() ? std::optional(dtype.type()) : std::nullopt,
-                            .fills_nulls = fill.is_given()},
-                           earlier != nullptr ? &earlier->time_unit : nullptr);
-    nulls = &fill;
-    root_is_item = true;
-    keeps_history = true;
-    stops_at_subclass = finds_subclasses;
-    precedent = earlier;
+  /// For stack(), pad() and their kin. The precedent may be null.
+  WalkContext(const DtypeInference& inference, Locator locate, const FillValue& fill,
+              Precedent* earlier, bool stops_at_subclass)
+      : rules(Rules::Batch),
+        locate(locate),
+        dtype(inference),
+        sources(rules, dtype.is_given(), locate),
+        tensors{.keeps_history = true, .stops_at_subclass = stops_at_subclass},
+        precedent(earlier),
+        nulls(&fill) {
+    sources.serve_batch({.dtype = dtype.is_given() ? std::optional(dtype.type()) : std::nullopt,
+                         .fills_nulls = fill.is_given()},
+                        earlier != nullptr ? &earlier->time_unit : nullptr);
     dtype.follow(earlier != nullptr ? earlier->type : std::nullopt);
   }
 
@@ -55,27 +74,15 @@ struct WalkContext {
   Locator locate;
   DtypeInference dtype;
   SourceCache sources;
-  /// Whether a tensor of one element may stand where a number is expected.
-  bool takes_tensor_as_number = rules == Rules::Items;
-  /// Whether tensors that autograd follows are left to ATen, so that the result has their history.
-  bool keeps_history = false;
-  /// Whether a tensor that overrides __torch_function__ is to throw MetSubclass.
-  bool stops_at_subclass = false;
+  TensorPolicy tensors;
   Precedent* precedent = nullptr;
-  /// Whether the root of each walk is itself an item of a sequence, as a row of a ragged batch is.
-  bool root_is_item = false;
   /// If set, None is a null too. Nulls take this value, or are errors if there is none.
   const FillValue* nulls = nullptr;
   /// Ends the message about an item of the wrong length, with what to do about it.
   RaggedAdvice advice_if_ragged = kAdviceForRaggedRows;
   /// If set, it is called with every host array that a walk visits.
   std::function<void(const ArrayView&)> on_array;
-  /// Whether discover_shape() has ended at an array that is not on the host.
-  bool starts_on_device = false;
-  /// Whether Python code gave items or numbers, which it may compute from any memory.
-  bool met_lazy_values = false;
-  /// Whether a result has had to leave some tensor to ATen.
-  bool met_deferred = false;
+  Findings findings;
 };
 
 struct MetSubclass : std::exception {};

@@ -61,7 +61,7 @@ class Walk {
     }
   }
   void store_number(py::handle number, size_t depth) {
-    context_.met_lazy_values |=
+    context_.findings.met_lazy_values |=
         PyType_HasFeature(Py_TYPE(number.ptr()), Py_TPFLAGS_IMMUTABLETYPE) == 0;
     writer_->store_number(number, check_.index(depth),
                           [&](IntArrayRef) { return check_.where(depth); });

@@ -10,7 +10,7 @@
 #include "runtime/modes.h"
 #include "runtime/streams.h"
 #include "runtime/torch_python.h"
-#include "sources/tensor.h"
+#include "sources/protocols/tensor.h"
 
 namespace tde {
 namespace {
@@ -47,7 +47,6 @@ Origin read_source(py::handle source) {
 
 WalkContext context_for(py::handle source, std::optional<Interpretation> reading, ScalarType type) {
   WalkContext context(Rules::Exact, type, locate_in_source);
-  context.takes_tensor_as_number = true;
   context.advice_if_ragged = {""};
   if (reading) {
     context.sources.remember(source, std::move(*reading));
@@ -97,7 +96,7 @@ py::object as_checked_tensor(py::handle source, Origin origin, const at::Tensor&
   if (origin.tensor) {
     const at::Tensor& tensor = unpack_tensor(origin.tensor);
     require_same_shape(shape, shape_of(tensor));
-    require_tensor_fits(origin.tensor, type, locate_in_source);
+    require_tensor_fits(origin.tensor, type, Rules::Exact, locate_in_source);
     if (tensor.layout() != c10::kStrided) {
       return origin.tensor.attr("to_dense")();
     }

@@ -7,9 +7,9 @@
 #include "core/model/overlap.h"
 #include "runtime/modes.h"
 #include "runtime/torch_python.h"
-#include "sources/numpy.h"
-#include "sources/protocols.h"
-#include "sources/tensor.h"
+#include "sources/protocols/numpy.h"
+#include "sources/protocols/protocols.h"
+#include "sources/protocols/tensor.h"
 
 namespace tde {
 
@@ -141,7 +141,7 @@ bool Destination::write_nested(WalkContext& context, py::handle source,
     write_row(context, source, shape, writer);
     writer.flush();
   };
-  if (overlaps || context.met_lazy_values) {
+  if (overlaps || context.findings.met_lazy_values) {
     write_by_way_of_copy(fill);
     return true;
   }

@@ -13,7 +13,7 @@
 #include "runtime/torch_python.h"
 #include "runtime/upcalls.h"
 #include "sources/libraries.h"
-#include "sources/numpy.h"
+#include "sources/protocols/numpy.h"
 
 namespace tde {
 namespace {
@@ -29,8 +29,8 @@ py::object convert_source(
   const FillValue nulls(is_text(given) ? Py_None : given, "nulls");
   Precedent* const precedent = fields.precedent();
   const auto convert = [&](bool stops_at_subclass) {
-    WalkContext context(Rules::Exact, std::nullopt, locate);
-    context.serve_batch(nulls, precedent, stops_at_subclass && source == nullptr);
+    WalkContext context(DtypeInference(std::nullopt), locate, nulls, precedent,
+                        stops_at_subclass && source == nullptr);
     context.advice_if_ragged = kAdviceForRaggedField;
     context.dtype.use_for_floats(fields.float_dtype());
     if (source != nullptr) {
@@ -124,11 +124,9 @@ py::object convert_foreign(py::handle object, const Traits& traits, FieldOptions
   if (traits.kind != Kind::Other && traits.kind != Kind::NdArray) {
     return convert_source(object, fields, nullptr);
   }
-  Interpretation source = interpret(object, traits,
-                                    {.rules = Rules::Exact,
-                                     .device = fields.place().device,
-                                     .is_for_batch = true,
-                                     .request = fields.request()});
+  Interpretation source = interpret(
+      object, traits,
+      {.rules = Rules::Batch, .device = fields.place().device, .request = fields.request()});
   if (source.items && classify(source.items).kind == Kind::NdArray && !source.items.is(object)) {
     return convert_tree(source.items, fields);  // Its __array__ gave times, records or a mask.
   }

@@ -7,8 +7,7 @@
 #include "assemble/tree/leaf_kind.h"
 #include "assemble/tree/record.h"
 #include "assemble/tree/sample_fields.h"
-#include "core/memory/segment_pool.h"
-#include "sources/dataset.h"
+#include "sources/dataset/dataset.h"
 
 namespace tde {
 namespace {
@@ -214,17 +213,11 @@ py::object convert_samples(py::handle column, FieldOptions& fields) {
   return convert_values(samples, kind, fields);
 }
 
-py::object collate_batch(py::handle batch, const TreeArguments& arguments, bool is_for_parent) {
-  using Memory = Placement::Memory;
-  const BatchMemory memory(!is_for_parent          ? arguments.place.memory()
-                           : can_send_references() ? Memory::Segment
-                                                   : Memory::Shared);
+py::object collate_batch(py::handle batch, const TreeArguments& arguments) {
+  const BatchMemory memory(arguments.place.memory());
   FieldOptions fields(arguments, "batch");
   py::object result = convert_batch(batch, fields);
   fields.require_all_met();
-  if (is_for_parent) {
-    age_segments();
-  }
   return result;
 }
 

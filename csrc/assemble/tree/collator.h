@@ -10,8 +10,7 @@ namespace tde {
 /// holds it.
 py::object convert_samples(py::handle column, FieldOptions& fields);
 
-/// A batch that `is_for_parent` is written to memory that a DataLoader worker's parent maps too.
 /// Knows nothing of torch-function modes: a default device must already be in `arguments`.
-py::object collate_batch(py::handle batch, const TreeArguments& arguments, bool is_for_parent);
+py::object collate_batch(py::handle batch, const TreeArguments& arguments);
 
 }  // namespace tde

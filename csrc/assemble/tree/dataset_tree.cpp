@@ -11,7 +11,7 @@
 #include "runtime/modes.h"
 #include "runtime/torch_python.h"
 #include "runtime/upcalls.h"
-#include "sources/tensor.h"
+#include "sources/protocols/tensor.h"
 
 namespace tde {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "assemble/tree/field_options.h"
-#include "sources/dataset.h"
+#include "sources/dataset/dataset.h"
 
 namespace tde {
 

@@ -2,9 +2,9 @@
 
 #include "assemble/columns/to_list.h"
 #include "assemble/tree/container.h"
-#include "sources/columnar.h"
 #include "sources/libraries.h"
-#include "sources/numpy.h"
+#include "sources/protocols/numpy.h"
+#include "sources/tables/columnar.h"
 
 namespace tde {
 namespace {

@@ -5,7 +5,7 @@
 #include "assemble/tree/leaf_kind.h"
 #include "runtime/torch_python.h"
 #include "sources/libraries.h"
-#include "sources/numpy.h"
+#include "sources/protocols/numpy.h"
 
 namespace tde {
 namespace {

@@ -9,9 +9,9 @@
 #include "assemble/tree/container.h"
 #include "assemble/tree/leaf_kind.h"
 #include "runtime/torch_python.h"
-#include "sources/columnar.h"
 #include "sources/libraries.h"
-#include "sources/numpy.h"
+#include "sources/protocols/numpy.h"
+#include "sources/tables/columnar.h"
 
 namespace tde {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "assemble/tree/field_options.h"
 #include "sources/classify.h"
-#include "sources/stored_column.h"
+#include "sources/tables/stored_column.h"
 
 namespace tde {
 

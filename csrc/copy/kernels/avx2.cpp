@@ -248,8 +248,6 @@ constexpr Kernels kTable{
     .finish_streaming = finish_streaming,
     .find_normal_step = loops::find_normal_step<Build>,
     .find_channel_step = loops::find_channel_step<Build>,
-    .blend_rows = blend_rows,
-    .blend_columns = blend_columns,
 };
 
 }  // namespace

@@ -56,9 +56,6 @@ TDE_AVX2 inline void store_halves(std::byte* low, std::byte* high, __m256i value
 
 // The table's entries that have files of their own.
 Step find_cast(ScalarType to, ScalarType from);
-void blend_rows(int16_t* line, int64_t count, const RowBlend& rows);
-void blend_columns(std::byte* to, int64_t to_step, const int16_t* lines, int64_t line_step,
-                   const ColumnBlend& columns);
 /// For bytes between planes and pixels of three or four channels. Null for any other move.
 Mover::Kernel find_channel_move(const Mover& mover, Extent largest);
 

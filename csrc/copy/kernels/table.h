@@ -25,31 +25,6 @@ struct NormalTerms {
 using NormalStep = void (*)(std::byte* to, const std::byte* from, int64_t count,
                             const NormalTerms& terms);
 
-/// The bits after the point in a line that has been blended from rows of bytes.
-constexpr int kBlendedBits = 6;
-/// The weighted sum of `taps` rows, whose weights add up to 2 to the `shift`. An odd number of them
-/// is followed by one more row, with a weight of zero.
-struct RowBlend {
-  const std::byte* const* starts;
-  const int16_t* weights;
-  int64_t taps;
-  int shift;
-  /// Rows that a later call will read. The processor does not foresee them by itself.
-  const std::byte* later;
-  int64_t later_rows;
-  int64_t later_step;
-};
-constexpr int64_t kColumnsAtOnce = 8;
-/// The same along a line, for each of `count` pixels, which is a multiple of kColumnsAtOnce.
-struct ColumnBlend {
-  const int64_t* starts;  ///< Of each pixel's first tap, in values.
-  const int16_t* weights;
-  int64_t count;
-  int64_t taps;   ///< For each pixel. A multiple of 8 if the pitch is 1, and else of 2.
-  int64_t pitch;  ///< The values from one tap to the next: 1, 3 or 4.
-  int shift;
-};
-
 struct Kernels {
   /// Null if the pair needs no cast, or has to pass through a third type.
   Step (*find_cast)(ScalarType to, ScalarType from);
@@ -76,12 +51,6 @@ struct Kernels {
   NormalStep (*find_normal_step)(ScalarType from, ScalarType to, bool varies);
   /// A step from bytes that are four apart, such as one channel of PIL's pixels, to floats.
   NormalStep (*find_channel_step)();
-
-  void (*blend_rows)(int16_t* line, int64_t count, const RowBlend& rows);
-  /// Turns two lines into two rows of bytes. A pixel takes one byte there if its pitch is 1, and
-  /// else four, of which those beyond its pitch are arbitrary. It may read 8 values past a tap.
-  void (*blend_columns)(std::byte* to, int64_t to_step, const int16_t* lines, int64_t line_step,
-                        const ColumnBlend& columns);
 };
 
 /// The best table that this processor can run, unless the portable one is forced.

@@ -30,7 +30,7 @@ Unnested Unnested::to_leaf(const Column& column, Locator locate) {
 }
 
 void Unnested::descend(int64_t width) {
-  Level level{std::exchange(count_, 0), width};
+  ListLevel level{std::exchange(count_, 0), width};
   std::vector<Cursor> inner;
   int64_t row = 0;
   const auto add = [&](int64_t /*i*/, Cursor items) {
@@ -68,9 +68,9 @@ void Unnested::descend(int64_t width) {
   levels_.push_back(std::move(level));
 }
 
-std::string Unnested::where(int64_t item) const {
+Dims index_in(const std::vector<ListLevel>& levels, int64_t item) {
   Dims index;
-  for (const Level& level : levels_ | std::views::reverse) {
+  for (const ListLevel& level : levels | std::views::reverse) {
     const int64_t row = level.width >= 0 ? item / level.width
                                          : std::ranges::upper_bound(level.offsets, item) -
                                                level.offsets.begin() - 1;
@@ -79,34 +79,34 @@ std::string Unnested::where(int64_t item) const {
   }
   index.push_back(item);
   std::ranges::reverse(index);
-  return locate_(index);
+  return index;
 }
 
 OwnedColumn Unnested::around(ScalarType type, c10::DataPtr numbers, Validity validity) && {
-  struct Held {
-    std::vector<Level> levels;
-    c10::DataPtr numbers;
-    Validity validity;
-  };
-  auto held =
-      std::make_unique<Held>(Held{std::move(levels_), std::move(numbers), std::move(validity)});
-  const auto over = [](const void* data, ScalarType own, int64_t rows, const Validity& nulls) {
-    Column column =
-        Column::of_numbers(static_cast<const std::byte*>(data), {own}, rows, size_of(own));
-    column.chunks.front().validity = nulls.data();
-    return column;
-  };
-  Column column = over(held->numbers.get(), type, count_, held->validity);
-  for (const Level& level : held->levels | std::views::reverse) {
-    Column lists = over(level.width < 0 ? level.offsets.data() : nullptr, ScalarType::Long,
-                        level.rows, level.validity);
+  Column values = Column::of_numbers(static_cast<const std::byte*>(numbers.get()), {type}, count_,
+                                     size_of(type));
+  values.chunks.front().validity = validity.data();
+  using Held = std::pair<c10::DataPtr, Validity>;
+  Owner owner(std::make_unique<Held>(std::move(numbers), std::move(validity)));
+  return inside_lists({std::move(values), std::move(owner)}, std::move(levels_));
+}
+
+OwnedColumn inside_lists(OwnedColumn values, std::vector<ListLevel> levels) {
+  Column column = std::move(values.column);
+  for (const ListLevel& level : levels | std::views::reverse) {
+    const int64_t* const offsets = level.width < 0 ? level.offsets.data() : nullptr;
+    Column lists = Column::of_numbers(reinterpret_cast<const std::byte*>(offsets),
+                                      {ScalarType::Long}, level.rows, sizeof(int64_t));
+    lists.chunks.front().validity = level.validity.data();
     lists.form = level.width < 0 ? Column::Form::List : Column::Form::FixedList;
     lists.width = level.width;
     lists.cell = level.cell;
     lists.children.push_back(std::move(column));
     column = std::move(lists);
   }
-  return {std::move(column), Owner(std::move(held))};
+  using Held = std::pair<Owner, std::vector<ListLevel>>;
+  return {std::move(column),
+          Owner(std::make_unique<Held>(std::move(values.owner), std::move(levels)))};
 }
 
 }  // namespace tde

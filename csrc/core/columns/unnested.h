@@ -23,6 +23,21 @@ struct Validity {
   std::vector<std::byte> bits;
 };
 
+/// One level of lists, apart from what they hold.
+struct ListLevel {
+  int64_t rows;
+  int64_t width;  ///< Negative if the lists have offsets.
+  std::vector<int64_t> offsets{0};
+  Validity validity{};
+  std::optional<Column::Cell> cell{};
+};
+
+/// The index, through all the `levels`, of one of the items that the innermost holds.
+Dims index_in(const std::vector<ListLevel>& levels, int64_t item);
+
+/// `values` has one chunk. `levels` go from the outermost in.
+OwnedColumn inside_lists(OwnedColumn values, std::vector<ListLevel> levels);
+
 /// A column's values in order, as stretches of it, and the lists that they lie in.
 class Unnested {
  public:
@@ -37,21 +52,13 @@ class Unnested {
   [[nodiscard]] const std::vector<Cursor>& stretches() const { return stretches_; }
   [[nodiscard]] int64_t count() const { return count_; }
   /// Names an item of the innermost level so far.
-  [[nodiscard]] std::string where(int64_t item) const;
+  [[nodiscard]] std::string where(int64_t item) const { return locate_(index_in(levels_, item)); }
 
   /// The same lists, in one chunk, with count() numbers of `type` in place of their values.
   OwnedColumn around(ScalarType type, c10::DataPtr numbers, Validity validity) &&;
 
  private:
-  struct Level {
-    int64_t rows;
-    int64_t width;  ///< Negative if the lists have offsets.
-    std::vector<int64_t> offsets{0};
-    Validity validity{};
-    std::optional<Column::Cell> cell{};
-  };
-
-  std::vector<Level> levels_;
+  std::vector<ListLevel> levels_;
   std::vector<Cursor> stretches_;
   int64_t count_;
   Locator locate_;

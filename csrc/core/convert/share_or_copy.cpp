@@ -118,11 +118,8 @@ bool has_strides_of_copy(const Block& block, const Request& request) {
 }
 
 const char* layout_obstacle(const ArrayView& view) {
-  if (view.resampling) {
-    return "it has yet to be resized";
-  }
-  if (view.column) {
-    return "its data is in several chunks or columns";
+  if (!view.is_one_block()) {
+    return view.column ? "its data is in several chunks or columns" : "it has yet to be resized";
   }
   if (view.provenance == Provenance::Lent) {
     return "its library lends its memory only to be copied";

@@ -40,10 +40,8 @@ void transfer_parts(const Parts& parts, const Target& to, copy::Runner runner) {
 }  // namespace
 
 void transfer(const ArrayView& view, const Target& to, copy::Runner runner) {
-  if (view.resampling) {
-    copy::ResamplingBatch batch;
-    batch.add(to, *view.resampling);
-    batch.run(runner);
+  if (view.computed) {
+    copy::compute(to, view.computed, runner);
   } else if (view.column) {
     transfer_parts(Parts(*view.column), to, runner);
   } else {

@@ -23,6 +23,17 @@ const char* name_of(Protocol protocol) {
   return names.at(static_cast<size_t>(protocol));
 }
 
+void for_each_block(const ArrayView& view,
+                    c10::function_ref<void(const Block&, int64_t, int64_t)> visit) {
+  if (!view.computed) {
+    return view.column ? Parts(*view.column).for_each(visit) : visit(view, 0, 0);
+  }
+  std::vector<std::byte> values(view.strides[0] * view.shape[0]);
+  const Block block{values.data(), view.shape, view.strides, view.element};
+  copy::compute(target_of(block), view.computed, without_gil);
+  visit(block, 0, 0);
+}
+
 c10::Device device_of(const ArrayView& view) {
   const auto index = static_cast<c10::DeviceIndex>(view.device.device_id);
   switch (view.device.device_type) {

@@ -6,7 +6,7 @@
 
 #include <optional>
 
-#include "copy/resampling/resampling.h"
+#include "copy/computed.h"
 #include "core/model/column.h"
 #include "runtime/interpreter.h"
 
@@ -49,12 +49,14 @@ struct ArrayView : Block {
   /// Set if the values lie in several chunks or columns, to be read through Parts. Then `data` is
   /// null, and `strides` only suggest a layout for a copy.
   std::unique_ptr<Column> column;
-  /// Set if the values are yet to be computed from an image, which `owner` keeps. Then `data` is
-  /// null, and `strides` are those of a copy.
-  std::unique_ptr<copy::Resampling> resampling;
+  /// Set if the values are yet to be computed, from memory that `owner` keeps. Then `data` is null,
+  /// and `strides` are those of a copy.
+  std::shared_ptr<const copy::Computed> computed;
   Owner owner;
 
   [[nodiscard]] bool on_host() const { return device.device_type == kDLCPU; }
+  /// Whether `data` and `strides` lead to the values.
+  [[nodiscard]] bool is_one_block() const { return !column && !computed; }
 };
 
 /// A column, and what keeps its memory alive.
@@ -62,6 +64,11 @@ struct OwnedColumn {
   Column column;
   Owner owner;
 };
+
+/// Calls `visit` with each block that holds some of a host view's values, and with the row and the
+/// column at which it starts. Values that are yet to be computed are put in scratch for this.
+void for_each_block(const ArrayView& view,
+                    c10::function_ref<void(const Block&, int64_t, int64_t)> visit);
 
 /// The device of the tensor that shares `view`.
 c10::Device device_of(const ArrayView& view);

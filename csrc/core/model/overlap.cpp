@@ -56,24 +56,15 @@ bool overlaps_itself(const Block& block) {
 }
 
 bool may_overlap(const ArrayView& view, const Block& block) {
-  if (const copy::Resampling* image = view.resampling.get()) {
-    Block row{nullptr, Dims(IntArrayRef(image->shape).slice(1)),
-              Dims(IntArrayRef(image->strides).slice(1)), image->element};
-    for (int64_t y = 0; y < image->shape[0]; ++y) {
-      row.data = const_cast<std::byte*>(image->row(y));
-      if (spans_meet(row, block)) {
-        return true;
-      }
-    }
-    return false;
-  }
-  if (!view.column) {
-    return spans_meet(view, block);
-  }
   bool meets = false;
-  Parts(*view.column).for_each([&](const Block& part, int64_t /*row*/, int64_t /*column*/) {
-    meets = meets || spans_meet(part, block);
-  });
+  const auto note = [&](const Block& read) { meets = meets || spans_meet(read, block); };
+  if (view.computed) {
+    view.computed->for_each_input([&](IntArrayRef shape, const Input& input) {
+      note({const_cast<std::byte*>(input.data), Dims(shape), Dims(input.strides), input.element});
+    });
+  } else {
+    for_each_block(view, [&](const Block& part, int64_t, int64_t) { note(part); });
+  }
   return meets;
 }
 

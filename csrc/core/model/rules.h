@@ -19,7 +19,19 @@ enum class Rules : uint8_t {
   /// The plain meaning, with no quirks. A value that an integer type cannot hold is an
   /// OverflowError, and complex into real is a TypeError.
   Exact,
+  /// Exact, and as the batch calls read: times count as integers, decimals as doubles and records
+  /// as a table, and nulls are marked and not refused. Each row is an item of the batch.
+  Batch,
 };
+
+constexpr bool is_exact(Rules rules) {
+  return rules == Rules::Exact || rules == Rules::Batch;
+}
+
+/// Whether a tensor of one element may stand where a number is expected. In a batch it is a row.
+constexpr bool takes_tensor_as_number(Rules rules) {
+  return rules == Rules::Items || rules == Rules::Exact;
+}
 
 /// torch turns each item of a sequence into a Python float before it stores it, so a large integer
 /// is rounded twice there, and once in an array.

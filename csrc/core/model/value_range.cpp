@@ -7,6 +7,8 @@
 namespace tde {
 namespace {
 
+constexpr const char* kPlaceOfNull = "_place_of_null";
+
 py::object value_at(const Block& block, IntArrayRef index) {
   Input source{block.data, {}, block.element};
   for (size_t d = 0; d < index.size(); ++d) {
@@ -31,7 +33,7 @@ py::object python_number(const Input& element) {
 
 copy::Range range_for(ScalarType to, Rules rules) {
   copy::Range range = copy::range_of(to);
-  if (rules != Rules::Exact) {
+  if (!is_exact(rules)) {
     range.lowest_real = static_cast<double>(range.lowest);
     if (!compat::truncates_before_range_check()) {
       range.highest_real = std::min(range.highest_real, static_cast<double>(range.highest));
@@ -57,7 +59,7 @@ void require_real(ScalarType from, ScalarType to, Rules rules, Locator locate) {
   if (!c10::isComplexType(from) || c10::isComplexType(to)) {
     return;
   }
-  if (rules == Rules::Exact || is_integer(to)) {
+  if (is_exact(rules) || is_integer(to)) {
     fail(PyExc_TypeError, "cannot store the complex values of ", locate({}), " as ", dtype_name(to),
          "; take .real or abs() first");
   }
@@ -67,7 +69,7 @@ void require_real(ScalarType from, ScalarType to, Rules rules, Locator locate) {
 }
 
 void require_fit(const ArrayView& view, ScalarType to, Rules rules, Locator locate) {
-  if (!may_not_fit(view.element.type, to, rules) || (rules != Rules::Exact && view.empty())) {
+  if (!may_not_fit(view.element.type, to, rules) || (!is_exact(rules) && view.empty())) {
     return;
   }
   require_real(view.element.type, to, rules, locate);
@@ -88,20 +90,21 @@ void require_fit(const ArrayView& view, ScalarType to, Rules rules, Locator loca
     }
     raise_misfit(value, to, rules, locate(*index));
   };
-  if (view.resampling) {
-    std::vector<std::byte> values(view.strides[0] * view.shape[0]);
-    const Block resized{values.data(), view.shape, view.strides, view.element};
-    copy::ResamplingBatch batch;
-    batch.add(target_of(resized), *view.resampling);
-    batch.run(without_gil);
-    return check(resized, 0, 0);
-  }
-  view.column ? Parts(*view.column).for_each(check) : check(view, 0, 0);
+  for_each_block(view, check);
 }
 
-void refuse_null(const std::string& where) {
-  fail(PyExc_ValueError, "expected no missing values, but found a null at ", where,
-       "; give nulls= a number to fill it with");
+void refuse_null(const std::string& where, const char* advice) {
+  try {
+    fail(PyExc_ValueError, "expected no missing values, but found a null at ", where, advice);
+  } catch (const py::error_already_set& error) {
+    error.value().attr(kPlaceOfNull) = py::bytes(where);
+    throw;
+  }
+}
+
+std::optional<std::string> place_of_null(const py::error_already_set& error) {
+  const py::object place = py::getattr(error.value(), kPlaceOfNull, py::none());
+  return place.is_none() ? std::nullopt : std::optional(place.cast<std::string>());
 }
 
 void raise_misfit(py::handle value, ScalarType to, Rules rules, const std::string& where) {
@@ -113,7 +116,7 @@ void raise_misfit(py::handle value, ScalarType to, Rules rules, const std::strin
     text = bits > 256 ? c10::str("an integer of ", bits, " bits") : "";  // str() has a limit.
   }
   PyObject* type = PyExc_OverflowError;
-  if (rules != Rules::Exact && to != ScalarType::UInt64) {
+  if (!is_exact(rules) && to != ScalarType::UInt64) {
     type = beyond_int64 != 0 ? PyExc_ValueError : PyExc_RuntimeError;
   }
   const copy::Range range = copy::range_of(to);

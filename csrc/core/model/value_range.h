@@ -27,8 +27,11 @@ void require_fit(const ArrayView& view, ScalarType to, Rules rules, Locator loca
 /// The first element of an input, as an exact Python number.
 py::object python_number(const Input& element);
 
+constexpr const char* kAdviceForNull = "; give nulls= a number to fill it with";
 /// Raises the ValueError for a null that has no fill value.
-[[noreturn]] void refuse_null(const std::string& where);
+[[noreturn]] void refuse_null(const std::string& where, const char* advice = kAdviceForNull);
+/// The `where` of an error that refuse_null() has raised. No value for any other error.
+std::optional<std::string> place_of_null(const py::error_already_set& error);
 
 /// Raises the error for a Python int or float that `to` cannot hold.
 [[noreturn]] void raise_misfit(py::handle value, ScalarType to, Rules rules,

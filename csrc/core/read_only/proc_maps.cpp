@@ -12,6 +12,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -65,9 +66,14 @@ std::optional<FileRegion> query_region(uintptr_t address) {
                      (query.flags & kMayWrite) != 0}};
 }
 
-/// Reads lines of the form "begin-end rwxs offset major:minor inode   path", which are in order, as
-/// `addresses` must be. Gives the regions that hold any of them.
-std::vector<FileRegion> search_listed_regions(std::span<const uintptr_t> addresses) {
+bool is_readable_file(const FileRegion& region) {
+  return region.readable && region.file.start.inode != 0;
+}
+
+/// Reads lines of the form "begin-end rwxs offset major:minor inode   path", which are in order.
+/// `next_wanted(address)` is the first address of interest from there on, if there is one.
+std::vector<FileRegion> search_listed_regions(
+    c10::function_ref<std::optional<uintptr_t>(uintptr_t)> next_wanted) {
   std::vector<FileRegion> found;
   FILE* maps = std::fopen(kMaps, "re");
   if (maps == nullptr) {
@@ -89,8 +95,8 @@ std::vector<FileRegion> search_listed_regions(std::span<const uintptr_t> address
     FileRegion region;
     region.begin = next_number(16);
     region.end = next_number(16);
-    const auto address = std::ranges::lower_bound(addresses, region.begin);
-    if (address == addresses.end() || std::strlen(rest) < 4) {
+    const std::optional<uintptr_t> address = next_wanted(region.begin);
+    if (!address || std::strlen(rest) < 4) {
       break;
     }
     if (region.end <= *address) {
@@ -107,7 +113,9 @@ std::vector<FileRegion> search_listed_regions(std::span<const uintptr_t> address
     start.inode = next_number(10);
     rest += std::strspn(rest, " ");
     start.path.assign(rest, std::strcspn(rest, "\n"));
-    found.push_back(std::move(region));
+    if (is_readable_file(region)) {
+      found.push_back(std::move(region));
+    }
   }
   return found;
 }
@@ -122,6 +130,7 @@ std::vector<FileRegion> query_regions(std::span<const uintptr_t> addresses) {
       found.push_back(std::move(*region));
     }
   }
+  std::erase_if(found, std::not_fn(is_readable_file));
   return found;
 }
 
@@ -178,11 +187,17 @@ std::optional<FileRange> file_behind(uintptr_t address, size_t size) {
 
 std::vector<FileRegion> file_regions_at(std::vector<uintptr_t> addresses) {
   std::ranges::sort(addresses);
-  std::vector<FileRegion> regions =
-      finds_files_quickly() ? query_regions(addresses) : search_listed_regions(addresses);
-  std::erase_if(
-      regions, [](const FileRegion& each) { return !each.readable || each.file.start.inode == 0; });
-  return regions;
+  if (finds_files_quickly()) {
+    return query_regions(addresses);
+  }
+  return search_listed_regions([&](uintptr_t from) {
+    const auto next = std::ranges::lower_bound(addresses, from);
+    return next == addresses.end() ? std::nullopt : std::optional(*next);
+  });
+}
+
+std::vector<FileRegion> all_file_regions() {
+  return search_listed_regions([](uintptr_t from) { return std::optional(from); });
 }
 
 size_t page_size() {

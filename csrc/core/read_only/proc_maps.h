@@ -59,6 +59,7 @@ std::optional<FileRange> file_behind(uintptr_t address, size_t size);
 
 /// The readable regions of files that hold any of the addresses, each once and in order.
 std::vector<FileRegion> file_regions_at(std::vector<uintptr_t> addresses);
+std::vector<FileRegion> all_file_regions();
 
 size_t page_size();
 

@@ -1,0 +1,1 @@
+"""`Resized`, the description of its work, and the ways of doing that work outside the native code."""

@@ -1,0 +1,1 @@
+"""`install()`, the launcher, its hook for child interpreters, and `--check`."""
