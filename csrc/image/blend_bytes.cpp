@@ -1,13 +1,15 @@
 // Resizes uint8 in two passes, one for each axis, and rounds to bytes in between.
 //
 // The kernels see a row as bytes from its lowest address on, in which a pixel takes `pitch` bytes.
-// An image whose pixels are not 3 or 4 bytes is taken a channel at a time, as planes with a pitch
-// of
-// 1. If the width comes first, the rows that have had their pass wait in a ring for the second one.
-// If the height does, a few rows at a time go through both.
+// Rows of 3 or 4 channels that lie otherwise are first gathered into such pixels, and any other
+// image is taken a channel at a time, as planes with a pitch of 1.
+//
+// If the width comes first, the rows that have had their pass wait in a ring for the second one. If
+// the height does, a few rows at a time go through both.
 #include <bit>
 #include <memory>
 
+#include "copy/plan.h"
 #include "image/kernels.h"
 #include "image/strip.h"
 
@@ -55,20 +57,27 @@ class ByteBlender {
         down_rows_(round_up(strip.down.most(), 2)),
         down_weights_(2 * down_rows_.size()) {
     const int64_t stride = std::abs(source_.pixel_stride);
-    const bool has_pixels = (stride == 3 || stride == 4) && source_.channels <= stride &&
-                            (source_.channels == 1 || std::abs(source_.channel_stride) == 1);
-    across_.pitch = has_pixels ? stride : 1;
-    is_gathered_ = stride != across_.pitch;
-    planes_ = has_pixels ? 1 : source_.channels;
-    const int64_t last_channel = has_pixels ? source_.channels - 1 : 0;
-    first_channel_ = source_.channel_stride < 0 ? last_channel : 0;
-    const bool is_mirrored = source_.pixel_stride < 0 && !is_gathered_;
+    const int64_t channels = source_.channels;
+    const bool has_pixels = (stride == 3 || stride == 4) && channels <= stride &&
+                            (channels == 1 || std::abs(source_.channel_stride) == 1);
+    across_.pitch = has_pixels ? stride : channels == 3 || channels == 4 ? channels : 1;
+    planes_ = across_.pitch == 1 ? channels : 1;
+    const int64_t last_channel = channels / planes_ - 1;
+    const bool is_in_place = has_pixels || (across_.pitch == 1 && stride == 1);
+    const bool is_mirrored = is_in_place && source_.pixel_stride < 0;
+    first_channel_ = is_in_place && source_.channel_stride < 0 ? last_channel : 0;
     row_start_ = (is_mirrored ? (source_.width - 1) * source_.pixel_stride : 0) - first_channel_;
     row_bytes_ = (source_.width - 1) * across_.pitch + last_channel + 1;
+    if (!is_in_place) {
+      gathering_.emplace(
+          IntArrayRef{source_.width, last_channel + 1},
+          Target{nullptr, {across_.pitch, 1}, ScalarType::Byte},
+          Input{source_.data, {source_.pixel_stride, source_.channel_stride}, source_.element});
+    }
     plan_across(is_mirrored);
 
     lines_ = Scratch(kRowsAtOnce, row_bytes_ + across_.reach());
-    if (!strip.work.height_first || is_gathered_) {
+    if (!strip.work.height_first || gathering_) {
       const int64_t alive = Taps::bound(strip.work, Axis::Down) + kRowsAtOnce;
       ring_rows_ = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(alive)));
       ring_ = Scratch(planes_ * ring_rows_, strip.work.height_first ? row_bytes_ : result_bytes());
@@ -76,7 +85,6 @@ class ByteBlender {
   }
 
   void run() {
-    constexpr int64_t kBandBytes = int64_t{16} << 10;
     const int64_t height = round_up(kBandBytes / (result_bytes() * planes_) + 1, kRowsAtOnce);
     const Scratch band(planes_ * height, result_bytes());
     const std::array<int64_t, 3> strides{
@@ -180,17 +188,15 @@ class ByteBlender {
   [[nodiscard]] bool can_be_overread(int64_t y) const {
     const int64_t distance = std::abs(source_.row_stride);
     const int64_t next = source_.row_stride < 0 ? y - 1 : y + 1;
-    return !is_gathered_ && distance >= across_.reach() && next >= 0 && next < source_.height &&
+    return !gathering_ && distance >= across_.reach() && next >= 0 && next < source_.height &&
            source_.row(next) == source_.row(y) + distance;
   }
 
   const std::byte* gather(int64_t y, std::byte* to) const {
-    const std::byte* const from = in_source(y);
-    if (!is_gathered_) {
-      return static_cast<const std::byte*>(std::memcpy(to, from, row_bytes_));
-    }
-    for (int64_t x = 0, count = row_bytes_, step = source_.pixel_stride; x < count; ++x) {
-      to[x] = from[x * step];
+    if (gathering_) {
+      gathering_->run(to, in_source(y), 0, gathering_->tiles());
+    } else {
+      std::memcpy(to, in_source(y), row_bytes_);
     }
     return to;
   }
@@ -205,7 +211,7 @@ class ByteBlender {
   const Strip& strip_;
   const Pixels& source_;
   const Kernels& kernels_ = kernels();
-  bool is_gathered_;  ///< Whether a plane's values are apart, and so are copied before any pass.
+  std::optional<copy::Plan> gathering_;  ///< For rows that the kernels cannot read where they lie.
   int64_t planes_;
   int64_t plane_ = 0;
   int64_t first_channel_;  ///< Its place among the bytes of a pixel.

@@ -20,7 +20,10 @@ TDE_AVX2 inline __m256i pair_of_halves(const int16_t* weights) {
 }
 
 TDE_AVX2 inline __m256i add_products(__m256i sums, __m256i values, __m256i weights) {
-  return _mm256_add_epi32(sums, _mm256_madd_epi16(values, weights));
+  sums = _mm256_add_epi32(sums, _mm256_madd_epi16(values, weights));
+  // Otherwise GCC puts off the additions of an unrolled loop, and spills all the products.
+  asm volatile("" : "+x"(sums));
+  return sums;
 }
 
 TDE_AVX2 inline __m256i upper_words(__m256i first, __m256i second) {
@@ -96,19 +99,22 @@ TDE_AVX2 inline PixelSums sum_pixel(const RowGroup& rows, int64_t at, int64_t st
                                     const __m256i* pairings) {
   __m256i lows[2]{};   // NOLINT(modernize-avoid-c-arrays): std::array drops the alignment.
   __m256i highs[2]{};  // NOLINT(modernize-avoid-c-arrays)
-  for (int64_t pair = 0; pair < pairs; pair += 2, at += step, weights += 8) {
+  const auto add = [&](int64_t count) __attribute__((target("avx2,f16c"))) {
 #pragma GCC unroll 2
     for (size_t i = 0; i < 2; ++i) {
       const __m256i pixels = load_halves(rows.from[2 * i] + at, rows.from[2 * i + 1] + at);
-#pragma GCC unroll 2
-      for (int64_t half = 0; half < 2; ++half) {
-        if (pair + half < pairs) {
-          const __m256i values = _mm256_shuffle_epi8(pixels, pairings[half]);
-          lows[i] = add_products(lows[i], values, pair_of_halves(weights + 4 * half));
-          highs[i] = add_products(highs[i], values, pair_of_halves(weights + 4 * half + 2));
-        }
+      for (int64_t pair = 0; pair < count; ++pair) {
+        const __m256i values = _mm256_shuffle_epi8(pixels, pairings[pair]);
+        lows[i] = add_products(lows[i], values, pair_of_halves(weights + 4 * pair));
+        highs[i] = add_products(highs[i], values, pair_of_halves(weights + 4 * pair + 2));
       }
     }
+  };
+  for (int64_t left = pairs / 2; left > 0; --left, at += step, weights += 8) {
+    add(2);
+  }
+  if (pairs % 2 != 0) {
+    add(1);
   }
   return {_mm256_add_epi32(_mm256_srai_epi32(lows[0], 16), highs[0]),
           _mm256_add_epi32(_mm256_srai_epi32(lows[1], 16), highs[1])};
@@ -134,7 +140,7 @@ TDE_AVX2 void across_pixels(const RowGroup rows, const AcrossPass pass) {
         const int64_t pixel = x + 2 * half + i;
         const int64_t at = pass.starts[pixel];
         __builtin_prefetch(rows.from[2 * half + i] + at + rows.later);
-        if (Pairs == 0) {  // Four pixels then span more than one line of the cache.
+        if (pairs > 4) {  // Four pixels then span more than one line of the cache.
           __builtin_prefetch(rows.from[2 * (1 - half) + i] + at + rows.later);
         }
         sums[i] =
@@ -196,8 +202,10 @@ void avx2_down(std::byte* to, int64_t count, const DownPass& pass) {
 }
 
 void avx2_across(const RowGroup& rows, const AcrossPass& pass) {
-  constexpr std::array kByPairs{across_pixels<0>, across_pixels<1>, across_pixels<2>,
-                                across_pixels<3>, across_pixels<4>};
+  // Up to a shrinking of 10 times, the loop over the taps is unrolled.
+  constexpr auto kByPairs = []<int... Pairs>(std::integer_sequence<int, Pairs...>) {
+    return std::array{across_pixels<Pairs>...};
+  }(std::make_integer_sequence<int, 11>());
   const int64_t pairs = pass.taps / 2;
   (pass.pitch == 1 ? across_values : kByPairs[pairs < std::ssize(kByPairs) ? pairs : 0])(rows,
                                                                                          pass);

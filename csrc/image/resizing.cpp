@@ -10,22 +10,38 @@ namespace {
 void pick_nearest(const Strip& strip) {
   const Pixels& from = strip.work.source;
   const int64_t size = size_of(from.element.type);
-  std::vector<std::byte> line(strip.across.size() * from.channels * size);
-  const std::array<int64_t, 3> strides{0, from.channels * size, size};
+  // A pixel of three bytes in a row is moved as one word, and any other a value at a time.
+  using Colour = std::array<std::byte, 3>;
+  const bool has_colours = size == 1 && from.channels == 3 && from.channel_stride == 1;
+  const int64_t words = has_colours ? 1 : from.channels;
+  std::vector<int64_t> offsets;
+  offsets.reserve(strip.across.size() * words);
+  for (int64_t x = 0; x < strip.across.size(); ++x) {
+    for (int64_t channel = 0; channel < words; ++channel) {
+      offsets.push_back(strip.across.start(x) * from.pixel_stride + channel * from.channel_stride);
+    }
+  }
+  const int64_t row_bytes = strip.across.size() * from.channels * size;
+  const int64_t height = kBandBytes / row_bytes + 1;
+  std::vector<std::byte> band(height * row_bytes);
+  const std::array<int64_t, 3> strides{row_bytes, from.channels * size, size};
   const auto pick = [&]<class Word>(Word) {
-    for (int64_t row = 0; row < strip.down.size(); ++row) {
-      const std::byte* const source = from.row(strip.down.start(row));
-      for (int64_t x = 0; x < strip.across.size(); ++x) {
-        const std::byte* const pixel = source + strip.across.start(x) * from.pixel_stride;
-        for (int64_t channel = 0; channel < from.channels; ++channel) {
-          store(&line[(x * from.channels + channel) * sizeof(Word)],
-                load<Word>(pixel + channel * from.channel_stride));
+    for (int64_t top = 0; top < strip.down.size(); top += height) {
+      const int64_t count = std::min(height, strip.down.size() - top);
+      std::byte* to = band.data();
+      for (int64_t row = top; row < top + count; ++row) {
+        const std::byte* const source = from.row(strip.down.start(row));
+#pragma GCC unroll 4
+        for (const int64_t offset : offsets) {
+          store(std::exchange(to, to + sizeof(Word)), load<Word>(source + offset));
         }
       }
-      strip.deliver(row, 1, {line.data(), strides, from.element});
+      strip.deliver(top, count, {band.data(), strides, from.element});
     }
   };
-  size == sizeof(ElementBytes) ? pick(ElementBytes{}) : visit_word(size, pick);
+  has_colours                    ? pick(Colour{})
+  : size == sizeof(ElementBytes) ? pick(ElementBytes{})
+                                 : visit_word(size, pick);
 }
 
 /// Its parts are strips of about equal height.

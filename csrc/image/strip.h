@@ -5,6 +5,9 @@
 
 namespace tde::image {
 
+/// About this many bytes of finished rows are delivered at a time.
+constexpr int64_t kBandBytes = int64_t{16} << 10;
+
 struct Strip {
   Strip(const Work& work, const Target& to, int64_t first, int64_t last);
 

@@ -15,6 +15,8 @@ from PIL import Image
 import torch_dlpack_ext as tde
 from torch_dlpack_ext._images import pillow
 
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
 BANDS = ["RGB"] * 4 + ["L", "L", "RGBA", "LA", "LAB", "CMYK", "YCbCr", "HSV", "RGBX", "RGBa", "La"]
 
 

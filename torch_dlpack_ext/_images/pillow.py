@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _C
-from .work import Order, Rect, Work, newest_order
+from .work import AS_AN_ARRAY, Method, Order, Rect, Work, newest_order
 
 NATIVE_MODES = ("nearest", "bilinear", "bicubic")
 OTHER_MODES = ("lanczos", "box", "hamming")
@@ -46,16 +46,16 @@ def opened(image: Any, mode: str) -> tuple[Any, tuple[int, ...]]:
     return image, (image.height, image.width, bands) if bands > 1 else (image.height, image.width)
 
 
-def adapted(work: Work, image: Any, described: Callable[[Any, Work], object]) -> Work:
-    """`work` is that for the image's array. `described` makes a Resized of an image and its work."""
-    if work.mode in OTHER_MODES:
-        return work._replace(method="by Pillow")
-    if image.mode[0] in "IF" or not (work.antialias or work.mode == "nearest"):
-        return work  # Its values are wider than bytes, or Pillow has no such filter.
-    order = _installed_order(described)
-    if order is None or not (image.mode in _PLAIN_BANDS or work.mode == "nearest"):
-        return work._replace(method="by Pillow")
-    return work._replace(method="as Pillow", height_first=order(work.box[2:], work.size))
+def method_for(
+    image: Any, mode: str, antialias: bool, described: Callable[[Any, Work], object]
+) -> tuple[Method, Order]:
+    """`described` makes a Resized of an image and its work."""
+    if mode in NATIVE_MODES:
+        if image.mode[0] in "IF" or not (antialias or mode == "nearest"):
+            return AS_AN_ARRAY  # Its values are wider than bytes, or Pillow has no such filter.
+        if (image.mode in _PLAIN_BANDS or mode == "nearest") and (order := _installed_order(described)):
+            return "as Pillow", order
+    return "by Pillow", newest_order
 
 
 @functools.cache

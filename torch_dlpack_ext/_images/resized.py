@@ -12,7 +12,7 @@ import torch
 from .. import _C
 from .._adapters.kinds import is_in_storage, is_instance, owner_of
 from . import aten, pillow
-from .work import Rect, Size, Work, newest_order
+from .work import AS_AN_ARRAY, Rect, Size, Work
 
 Mode = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
 
@@ -45,6 +45,8 @@ def _part_of(size: Size, given: Sequence[int] | None, name: str) -> Rect:
 
 def _name_of_mode(mode: object, is_pil: bool) -> str:
     """torchvision's enum has names for its values. Pillow's has numbers, which it also offers bare."""
+    if type(mode) is str and mode in pillow.NATIVE_MODES:
+        return mode
     name = mode.value if isinstance(mode, enum.Enum) else mode
     name = pillow.MODES_BY_NUMBER.get(name) if type(name) is int else name
     name = "nearest" if isinstance(mode, enum.Enum) and name == "nearest-exact" else name
@@ -123,7 +125,7 @@ class Resized:
     ) -> None:
         is_pil = is_instance(image, "PIL.Image", "Image")
         mode = _name_of_mode(mode, is_pil)
-        mode = "nearest" if is_instance(image, _TV_TENSORS, "Mask") else mode
+        mode = "nearest" if not is_pil and is_instance(image, _TV_TENSORS, "Mask") else mode
         image, shape = pillow.opened(image, mode) if is_pil else _opened(image)
         if len(shape) not in (2, 3) or 0 in shape:
             raise ValueError(f"expected an image of shape (H, W) or (H, W, C) with pixels, but found {shape}")
@@ -137,10 +139,11 @@ class Resized:
         if not is_pil and is_in_storage(image):
             image = _C.asarray(image[box[0] : box[0] + box[2], box[1] : box[1] + box[3]], device="cpu")
             shape, box = (*box[2:], *shape[2:]), (0, 0, *box[2:])
+        method, order = pillow.method_for(image, mode, antialias, _described) if is_pil else AS_AN_ARRAY
         # Without antialias there is no library to agree with, and shrinking the height first is faster.
-        height_first = newest_order(box[2:], size) if antialias else size[0] <= box[2]
-        work = Work(shape, box, size, window, bool(flip), mode, bool(antialias), height_first, "as an array")
-        self._image, self._work = image, pillow.adapted(work, image, _described) if is_pil else work
+        height_first = order(box[2:], size) if antialias else size[0] <= box[2]
+        self._image = image
+        self._work = Work(shape, box, size, window, bool(flip), mode, bool(antialias), height_first, method)
         self._mapping = owner if isinstance(owner := owner_of(image), mmap.mmap) else None
 
     @property

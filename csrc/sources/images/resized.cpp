@@ -12,43 +12,69 @@
 namespace tde {
 namespace {
 
+/// The attributes of a Resized, and then the fields of its Work.
+enum ResizedPart : uint8_t {
+  kImage,
+  kMappingOfImage,
+  kWork,
+  kImageShape,
+  kBox,
+  kSize,
+  kWindow,
+  kFlip,
+  kMode,
+  kAntialias,
+  kHeightFirst,
+  kMethod
+};
+
+py::object named_part(py::handle object, ResizedPart name) {
+  static const std::array names{intern("_image"),      intern("_mapping"),     intern("_work"),
+                                intern("image_shape"), intern("box"),          intern("size"),
+                                intern("window"),      intern("flip"),         intern("mode"),
+                                intern("antialias"),   intern("height_first"), intern("method")};
+  return object.attr(names.at(name));
+}
+
 /// A Work of _images/work.py.
 class PythonWork {
  public:
   explicit PythonWork(py::object work) : work_(std::move(work)) {}
 
   [[nodiscard]] py::handle object() const { return work_; }
-  [[nodiscard]] Dims image_shape() const { return integers("image_shape"); }
-  [[nodiscard]] bool is_by_pillow() const { return text("method") == "by Pillow"; }
+  [[nodiscard]] Dims image_shape() const { return integers(kImageShape); }
+  [[nodiscard]] bool is_by_pillow() const { return text(kMethod) == "by Pillow"; }
 
   /// `whole` has the image_shape().
   [[nodiscard]] image::Work on(const image::Pixels& whole) const {
     using enum image::Filter;
-    const std::string mode = text("mode");
-    const Dims size = integers("size");
-    return {.source = whole.crop(rect("box")),
+    const std::string_view mode = text(kMode);
+    const Dims size = integers(kSize);
+    return {.source = whole.crop(rect(kBox)),
             .height = size[0],
             .width = size[1],
-            .window = rect("window"),
-            .flip = work_.attr("flip").cast<bool>(),
-            .filter = mode == "bilinear"              ? Bilinear
-                      : mode == "bicubic"             ? Bicubic
-                      : text("method") == "as Pillow" ? PillowNearest
-                                                      : TorchNearest,
-            .antialias = work_.attr("antialias").cast<bool>(),
-            .height_first = work_.attr("height_first").cast<bool>()};
+            .window = rect(kWindow),
+            .flip = named_part(work_, kFlip).cast<bool>(),
+            .filter = mode == "bilinear"             ? Bilinear
+                      : mode == "bicubic"            ? Bicubic
+                      : text(kMethod) == "as Pillow" ? PillowNearest
+                                                     : TorchNearest,
+            .antialias = named_part(work_, kAntialias).cast<bool>(),
+            .height_first = named_part(work_, kHeightFirst).cast<bool>()};
   }
 
  private:
-  [[nodiscard]] std::string text(const char* name) const { return py::str(work_.attr(name)); }
-  [[nodiscard]] Dims integers(const char* name) const {
+  [[nodiscard]] std::string_view text(ResizedPart name) const {
+    return named_part(work_, name).cast<std::string_view>();
+  }
+  [[nodiscard]] Dims integers(ResizedPart name) const {
     Dims values;
-    for (const py::handle value : py::tuple(work_.attr(name))) {
+    for (const py::handle value : py::tuple(named_part(work_, name))) {
       values.push_back(value.cast<int64_t>());
     }
     return values;
   }
-  [[nodiscard]] image::Rect rect(const char* name) const {
+  [[nodiscard]] image::Rect rect(ResizedPart name) const {
     const Dims values = integers(name);
     return {values[0], values[1], values[2], values[3]};
   }
@@ -89,17 +115,17 @@ std::optional<ArrayView> view_image(py::handle image, const Traits& traits) {
 }  // namespace
 
 Reading read_resized(py::handle resized, const Traits& /*traits*/, Attempt& /*attempt*/) {
-  const py::object image = resized.attr("_image");
-  const PythonWork described(resized.attr("_work"));
+  const py::object image = named_part(resized, kImage);
+  const PythonWork described(named_part(resized, kWork));
   const Traits traits = classify(image);
-  if (const py::object mapping = resized.attr("_mapping");
+  if (const py::object mapping = named_part(resized, kMappingOfImage);
       !mapping.is_none() && mapping.attr("closed").cast<bool>()) {
     refuse_closed_map();
   }
   if (described.is_by_pillow()) {
     const py::object result = upcall::resize_by_library(image, described.object());
     ArrayView view = view_image(result, classify(result)).value();
-    view.provenance = Provenance::Copied;
+    view.provenance = Provenance::Lent;  // Its memory is read-only.
     return {.view = std::move(view), .yields = Yields::NoRows};
   }
   if (traits.kind == Kind::Tensor &&
