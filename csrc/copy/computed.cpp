@@ -15,9 +15,11 @@ void ComputedBatch::add(const Target& to, std::shared_ptr<const Computed> from,
 }
 
 void ComputedBatch::Job::write_units(int64_t first, int64_t last) const {
+  // A part is written with the unit in which it starts.
   const auto part_at = [&](int64_t unit) {
     const __int128_t done = std::clamp(unit, first_unit, end_unit) - first_unit;
-    return static_cast<int64_t>(done * from->parts() / (end_unit - first_unit));
+    const int64_t units = end_unit - first_unit;
+    return static_cast<int64_t>((done * from->parts() + units - 1) / units);
   };
   Target whole = to;
   whole.strides = strides;

@@ -31,9 +31,12 @@ void pick_nearest(const Strip& strip) {
       std::byte* to = band.data();
       for (int64_t row = top; row < top + count; ++row) {
         const std::byte* const source = from.row(strip.down.start(row));
+        const std::byte* const next =
+            from.row(strip.down.start(std::min(row + 1, strip.down.size() - 1)));
 #pragma GCC unroll 4
         for (const int64_t offset : offsets) {
-          store(std::exchange(to, to + sizeof(Word)), load<Word>(source + offset));
+          __builtin_prefetch(next + offset);
+          std::memcpy(std::exchange(to, to + sizeof(Word)), source + offset, sizeof(Word));
         }
       }
       strip.deliver(top, count, {band.data(), strides, from.element});

@@ -20,7 +20,7 @@ import torch_dlpack_ext as tde
 
 
 def oracle(image, size, box=None, window=None, flip=False, mode="bilinear", antialias=True):
-    source = tde.tensor(np.array(image))
+    source = image if torch.is_tensor(image) else tde.tensor(np.array(image))
     top, left, height, width = box or (0, 0, *source.shape[:2])
     crop = torch.atleast_3d(source[top : top + height, left : left + width]).contiguous().permute(2, 0, 1)
     how = {"mode": "nearest-exact"} if mode == "nearest" else {"mode": mode, "antialias": antialias}
