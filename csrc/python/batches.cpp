@@ -82,7 +82,7 @@ list of values, and gives positions in that list.)";
 
 py::object map_tree(py::handle tree, py::handle function) {
   KeyPath path;
-  return map_leaves(tree, path, /*opens_dataclasses=*/false,
+  return map_leaves(tree, path, Opening::ForMoving,
                     [&](py::handle leaf) { return function(leaf); });
 }
 

@@ -499,3 +499,9 @@ def test_a_tuple_of_subclass_tensors_stacks_to_that_class():
     rows = torch.arange(6).reshape(3, 2).as_subclass(Marked)
     batch = tde.stack(tde.Dataset((rows, rows))[[1]])
     assert (type(batch), batch.tolist()) == (Marked, [[[2, 3], [2, 3]]])
+
+
+@pytest.mark.parametrize("hold", [list, np.array])
+def test_a_pandas_column_of_equally_long_rows(hold):
+    frame = library("pandas").DataFrame({"x": [hold([2.5, 1]), hold([10.0, 3])]})
+    assert tde.as_tensors(tde.Dataset(frame)[[1, 0]])["x"].tolist() == [[10, 3], [2.5, 1]]

@@ -211,6 +211,10 @@ def test_ordinary_batches_never_reach_the_parent(name, parent_calls):
         {"input_ids": [2**70, 1, 1]},
         {"input_ids": [1, None, 2]},
         {"input_ids": [[1, 2]] * 3},
+        {"input_ids": (1, 2, 3)},
+        {"input_ids": [np.int32(1)] * 3},
+        {"input_ids": [torch.tensor(1)] * 3, "extra": np.array(1, "i2")},
+        {"input_ids": torch.ones(3).long(), "attention_mask": [np.int32(1)] * 3},
         {"input_ids": 4},
         {"input_ids": None},
         {"labels": None},
@@ -232,6 +236,24 @@ def test_odd_samples_give_the_parents_result_or_error(name, change, changed):
     for sample in samples[:changed]:
         sample.update(change)
     assert outcome(ours, samples) == outcome(theirs, copy.deepcopy(samples))
+
+
+@pytest.mark.parametrize("name", [each for each in NAMES if each != FLATTENING])
+@pytest.mark.parametrize("options", [{"pad_to_multiple_of": 0}, {"max_length": "8", "pad_to_multiple_of": 1}])
+def test_odd_options_give_the_parents_error(name, options):
+    ours, theirs = both(name, TOKENIZERS[0], **{"padding": False, "max_length": 4} | options)
+    assert outcome(ours, text_samples()) == outcome(theirs, text_samples())
+
+
+@every_class
+def test_a_fault_of_ours_is_not_taken_for_a_reason_to_decline(name, monkeypatch):
+    def broken(*arguments):
+        raise TypeError("a bug")
+
+    for module in (huggingface._padding, huggingface._flattening):
+        monkeypatch.setattr(module, "require_rows", broken)
+    with pytest.raises(TypeError, match="a bug"):
+        plain_pair(name)[0](text_samples())
 
 
 @every_class

@@ -286,6 +286,11 @@ def test_a_line_is_turned_without_ever_being_a_square(shape, antialias, dtype):
     found = np.asarray(tde.Resized(np.full(shape, 7, dtype), shape[::-1], antialias=antialias))
     assert found.shape == shape[::-1]
     assert np.allclose(found, 7, atol=1)
+    if dtype == "f4":
+        learnt = torch.full(shape, 7.0, requires_grad=True)
+        assert np.allclose(
+            tde.as_tensor(tde.Resized(learnt, shape[::-1], antialias=antialias)).detach(), 7, 0.01
+        )
 
 
 @pytest.mark.unsanitized
@@ -315,6 +320,9 @@ def test_a_mask_is_never_blended(mode):
     classes = torch.from_numpy(noise(9, 12) // 128 * 20)
     found = tde.tensor(tde.Resized(tv_tensors.Mask(classes), (20, 7), mode=mode))
     assert torch.equal(found.double(), oracle(classes, (20, 7), mode="nearest"))
+    assert torch.equal(
+        tde.tensor(tde.Resized(tv_tensors.Mask(classes[..., None]), (20, 7), mode=mode))[..., 0], found
+    )
     with pytest.raises(ValueError, match=r"permute.*mode='nearest'"):
         tde.Resized(tv_tensors.Mask(torch.zeros(7, 3, 3)), (2, 2), mode=mode)
     with pytest.raises(ValueError, match="permute"):
@@ -378,6 +386,11 @@ def test_it_pickles():
         "absurd size": ({"size": (10**6, 10**6)}, "size"),
         "endless side": ({"size": (1, 2**70)}, "size"),
         "mode": ({"mode": "area"}, "mode.*'area'"),
+        "a number of OpenCV's": ({"mode": 2}, "mode.*found 2"),
+        "Pillow's filter without antialias": (
+            {"image": Image.new("L", (9, 9)), "mode": "box", "antialias": False},
+            "antialias=True",
+        ),
         "one axis": ({"image": noise(9)}, r"image.*\(9,\)"),
         "no pixels": ({"image": noise(0, 9)}, "image"),
     },

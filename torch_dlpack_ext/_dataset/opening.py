@@ -293,7 +293,8 @@ def open_columnar(source: Any, path: tuple[Any, ...] = (), origin: Any = None) -
         return fields._replace(source=fields.source._replace(structs=taking.column_rows(source)))
     rows = None if parts is None else open_source(parts, path)
     if rows and type(rows.source) is Array and type(source).__module__.startswith("pandas"):
-        return rows._replace(source=rows.source._replace(nan_is_missing=parts.dtype.kind == "f"))
+        is_float = is_instance(parts, "numpy", "ndarray") and parts.dtype.kind == "f"
+        return rows._replace(source=rows.source._replace(nan_is_missing=is_float))
     return rows
 
 

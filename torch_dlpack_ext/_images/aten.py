@@ -27,10 +27,15 @@ def _by_interpolate(pixels: torch.Tensor, work: Work) -> torch.Tensor:
     interpolate = functools.partial(torch.nn.functional.interpolate, mode=work.mode, antialias=work.antialias)
     wide = torch.float32 if dtype == torch.float32 or dtype.itemsize <= 2 else torch.float64
     planes = pixels.permute(2, 0, 1)[None].to(wide)
-    if work.size[1] > 1:
+    # interpolate() resizes the width first, which is quadratic from tall to wide. And torch 2.10 antialiases
+    # the height wrongly if the result is one pixel wide. So each axis in turn is then made the width.
+    if work.size[1] == 1 or (work.size[0] < pixels.shape[0] and work.size[1] > pixels.shape[1]):
+        for axis in (0, 1) if work.size[1] > 1 else (1, 0):
+            lines = planes.mT.contiguous() if axis == 0 else planes
+            lines = interpolate(lines, (lines.shape[2], work.size[axis]))
+            planes = lines.mT if axis == 0 else lines
+    else:
         planes = interpolate(planes, work.size)
-    else:  # torch 2.10 antialiases the height wrongly if the result is one pixel wide.
-        planes = interpolate(interpolate(planes, (len(pixels), 1)).mT.contiguous(), work.size[::-1]).mT
     if not dtype.is_floating_point:
         limits = torch.iinfo(dtype)
         highest = math.nextafter(limits.max, 0) if limits.bits == 64 else limits.max

@@ -55,6 +55,8 @@ def method_for(
             return AS_AN_ARRAY  # Its values are wider than bytes, or Pillow has no such filter.
         if (image.mode in _PLAIN_BANDS or mode == "nearest") and (order := _installed_order(described)):
             return "as Pillow", order
+    elif not antialias:
+        raise ValueError(f"expected antialias=True with mode={mode!r}, which is Pillow's own filter")
     return "by Pillow", newest_order
 
 

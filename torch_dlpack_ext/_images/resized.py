@@ -44,11 +44,14 @@ def _part_of(size: Size, given: Sequence[int] | None, name: str) -> Rect:
 
 
 def _name_of_mode(mode: object, is_pil: bool) -> str:
-    """torchvision's enum has names for its values. Pillow's has numbers, which it also offers bare."""
+    """torchvision's enum has names for its values. Pillow's has numbers, which it also offers bare.
+
+    OpenCV numbers its filters otherwise, so a bare number is taken only with a PIL image.
+    """
     if type(mode) is str and mode in pillow.NATIVE_MODES:
         return mode
     name = mode.value if isinstance(mode, enum.Enum) else mode
-    name = pillow.MODES_BY_NUMBER.get(name) if type(name) is int else name
+    name = pillow.MODES_BY_NUMBER.get(name) if type(name) is int and (is_pil or name is not mode) else name
     name = "nearest" if isinstance(mode, enum.Enum) and name == "nearest-exact" else name
     known = pillow.NATIVE_MODES + pillow.OTHER_MODES * is_pil
     if not isinstance(name, str) or name not in known:
@@ -57,12 +60,13 @@ def _name_of_mode(mode: object, is_pil: bool) -> str:
 
 
 def _refuse_channels_first(image: torch.Tensor) -> None:
-    """torchvision's classes always have them first. A tensor that has been permuted has them slowest."""
+    """torchvision's classes have them first as a rule. A tensor that has been permuted has them slowest."""
     is_mask = is_instance(image, _TV_TENSORS, "Mask")
     looks_so = len(image) <= _MOST_COLOURS < min(image.shape[1:]) and not (
         image.layout == torch.strided and image.stride(2) > max(image.stride()[:2]) and image.stride(1) == 1
     )
-    if is_mask or looks_so or is_instance(image, _TV_TENSORS, "Image"):
+    looks_otherwise = image.shape[2] <= _MOST_COLOURS < min(image.shape[:2])
+    if looks_so or (not looks_otherwise and (is_mask or is_instance(image, _TV_TENSORS, "Image"))):
         raise ValueError(
             f"expected an image of shape (H, W, C), but found a tensor of shape {tuple(image.shape)}, whose "
             "channels come first; pass image.permute(1, 2, 0)"

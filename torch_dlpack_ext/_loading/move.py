@@ -5,9 +5,8 @@ import copy
 import dataclasses
 import functools
 import inspect
-import operator
 from collections import UserList, deque
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
@@ -16,7 +15,6 @@ from .. import _C
 
 _Batch = TypeVar("_Batch")
 
-_OPENED = (Mapping, list, tuple)
 # What astropy, pint and unyt call the first argument of a `to` that converts units.
 _NAMES_OF_UNITS = ("unit", "units", "other")
 
@@ -36,8 +34,6 @@ def map_leaves(tree: _Batch, function: Callable[[Any], object]) -> _Batch:
     """To `function`, a mapping or dataclass with a `to` method is a leaf, as it may know better."""
 
     def visit(leaf: Any) -> object:
-        if type(leaf) is _Closed:
-            return function(leaf.mapping)
         if isinstance(leaf, torch.Tensor | type):
             return function(leaf)
         if isinstance(leaf, deque | UserList):  # To the batch calls, these are arrays.
@@ -49,37 +45,8 @@ def map_leaves(tree: _Batch, function: Callable[[Any], object]) -> _Batch:
             return _map_dataclass(leaf, function)
         return function(leaf)
 
-    result: _Batch = _C._map_leaves(_close_movers(tree, ()), visit)
+    result: _Batch = _C._map_leaves(tree, visit)
     return result
-
-
-class _Closed:
-    """Keeps the native walk out of a mapping."""
-
-    def __init__(self, mapping: object) -> None:
-        self.mapping = mapping
-
-
-def _close_movers(node: Any, above: tuple[int, ...]) -> Any:
-    """The tree, with each mapping that has a `to` method closed. A cycle is left for the native walk."""
-    if not isinstance(node, _OPENED) or id(node) in above:
-        return node
-    if callable(getattr(type(node), "to", None)):
-        return _Closed(node) if isinstance(node, Mapping) else node
-    keys, children = (node.keys(), node.values()) if isinstance(node, Mapping) else (range(len(node)), node)
-    if not any(issubclass(kind, _OPENED) for kind in set(map(type, children))):
-        return node
-    closed = [_close_movers(child, (*above, id(node))) for child in children]
-    if all(map(operator.is_, closed, children)):
-        return node
-    if isinstance(node, tuple):
-        return getattr(type(node), "_make", type(node))(closed)
-    if not isinstance(node, MutableMapping | list):
-        return type(node)(dict(zip(keys, closed, strict=True)))  # type: ignore[call-arg]
-    clone: Any = copy.copy(node)
-    for key, child in zip(keys, closed, strict=True):
-        clone[key] = child
-    return clone
 
 
 def _map_dataclass(instance: Any, function: Callable[[Any], object]) -> object:

@@ -8,6 +8,7 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
@@ -99,6 +100,14 @@ def holds_arrays(column: Any) -> bool:
     if type(column) is list:
         return type(column[0]) is not list
     return type(column._source) is not Wrapped or column._source.holder == "arrays"
+
+
+def require_rows(column: Any) -> None:
+    """transformers has its own ways with tuples, and with lists that start with another library's number."""
+    for row in column if type(column) is list else ():
+        is_plain = type(row) is list and (not row or type(row[0]) is int)
+        if not (is_plain or isinstance(row, torch.Tensor | np.ndarray)):
+            raise Declined
 
 
 def samples_of(features: Any) -> Any:

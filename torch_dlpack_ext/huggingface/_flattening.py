@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from .. import _C
-from ._features import Columns, on_samples, require, require_integers
+from ._features import Columns, on_samples, require, require_integers, require_rows
 
 _INTEGERS = frozenset(
     {torch.bool, torch.int8, torch.int16, torch.int32, torch.int64, torch.uint8, torch.uint16, torch.uint32}
@@ -24,6 +24,8 @@ def flatten(collator: Any, columns: Columns, separator: int) -> dict[str, Any]:
     first_position = getattr(collator, "position_ids_start", 0)
     require_integers(separator, first_position)
     require("input_ids" in columns and abs(separator) < 2**63 and abs(first_position) < 2**31)
+    require_rows(columns["input_ids"])
+    require_rows(columns.get("labels"))
     values, offsets = on_samples(_C.pack, columns["input_ids"])
     ids = _one_row(values)
     bounds = offsets.numpy()

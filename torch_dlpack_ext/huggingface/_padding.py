@@ -7,7 +7,7 @@ import torch
 from transformers import BatchEncoding, PreTrainedTokenizerBase
 
 from .. import _C
-from ._features import Columns, Declined, holds_arrays, on_samples, require, require_integers
+from ._features import Columns, Declined, holds_arrays, on_samples, require, require_integers, require_rows
 
 
 def for_classification(collator: Any, columns: Columns) -> Any:
@@ -50,6 +50,8 @@ def _measure(columns: list[Any]) -> tuple[int, int, torch.dtype | None]:
     The third result is the dtype for a batch call. Python's lists are not searched for floats here, so they
     get none, and a float shows in the call's result.
     """
+    for column in columns:
+        require_rows(column)
     are_arrays = holds_arrays(columns[0])
     require(
         are_arrays or all(type(each) is type(columns[0]) and not holds_arrays(each) for each in columns[1:])
@@ -77,16 +79,14 @@ def _padded_labels(collator: Any, rows: Any, length: int, dtype: torch.dtype | N
 
 def _length(collator: Any, strategy: object, max_length: int | None, shortest: int, longest: int) -> int:
     require(0 < longest >= shortest)
+    multiple = collator.pad_to_multiple_of
+    require_integers(*(each for each in (max_length, multiple) if each is not None))
+    require(multiple is None or multiple > 0)
     if strategy == "do_not_pad":
         require(shortest == longest)
         return longest
     length = max_length if max_length is not None and strategy == "max_length" else longest
-    require_integers(length)
-    if (multiple := collator.pad_to_multiple_of) is not None:
-        require_integers(multiple)
-        require(multiple > 0)
-        length += -length % multiple
-    return length
+    return length + (-length % multiple if multiple else 0)
 
 
 def _pads_as_its_base(tokenizer: Any) -> bool:

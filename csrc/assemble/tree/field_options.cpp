@@ -10,7 +10,7 @@ namespace {
 
 /// The same tree, with each of its tensors at `place`.
 py::object place_tensors(py::handle tree, const PlaceOptions& place, KeyPath& path) {
-  return map_leaves(tree, path, /*opens_dataclasses=*/true, [&](py::handle leaf) {
+  return map_leaves(tree, path, Opening::EveryContainer, [&](py::handle leaf) {
     if (!is_tensor(leaf)) {
       return hold(leaf);
     }

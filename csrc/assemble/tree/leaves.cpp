@@ -18,14 +18,16 @@ bool is_constant(PyObject* node) {
 
 }  // namespace
 
-py::object map_leaves(py::handle node, KeyPath& path, bool opens_dataclasses,
+py::object map_leaves(py::handle node, KeyPath& path, Opening opening,
                       c10::function_ref<py::object(py::handle)> convert) {
   if (is_constant(node.ptr())) {
     return hold(node);
   }
+  static PyObject* const to = intern("to");
+  const bool is_moving = opening == Opening::ForMoving;
   const std::optional<Container> container =
-      is_tensor(node) ? std::nullopt : Container::of(node, classify(node));
-  if (!container || (container->is_dataclass() && !opens_dataclasses)) {
+      is_tensor(node) || (is_moving && type_has(node, to) && is_mapping(node)) ? std::nullopt : Container::of(node, classify(node));
+  if (!container || (container->is_dataclass() && is_moving)) {
     return convert(node);
   }
   std::vector<py::object> children;
@@ -33,7 +35,7 @@ py::object map_leaves(py::handle node, KeyPath& path, bool opens_dataclasses,
   for (int64_t i = 0; i < container->size(); ++i) {
     const auto inside = path.enter(container->key(i));
     has_changed |=
-        !children.emplace_back(map_leaves(container->child(i), path, opens_dataclasses, convert))
+        !children.emplace_back(map_leaves(container->child(i), path, opening, convert))
              .is(container->child(i));
   }
   return has_changed ? container->build(path, [&](int64_t i) { return children[i]; }) : hold(node);
