@@ -33,6 +33,7 @@ from ._loading.collator import Collator
 from ._loading.move import move
 from ._loading.prefetch import prefetch
 from ._packed import Packed
+from ._planning.explain import explain
 from ._reroute.install import install, is_installed, uninstall
 from ._subclasses.device_aware import DeviceAwareTensor
 from ._subclasses.device_types import device_type_of, register_device_type
@@ -56,6 +57,7 @@ __all__ = [
     "copy_into",
     "describe",
     "device_type_of",
+    "explain",
     "export",
     "from_dlpack",
     "from_numpy",

@@ -49,7 +49,7 @@ def counts(tmp_path, monkeypatch):
         names = ("compared", "differed", "served", "skipped")
         return tuple(sum(getattr(tally, name) for tally in tallies) for name in names)
 
-    monkeypatch.setattr(install, "_observer", Observer(str(tmp_path)).observe)
+    monkeypatch.setattr(install, "_observer", Observer(str(tmp_path)))
     tde.install()
     yield read
     tde.uninstall()

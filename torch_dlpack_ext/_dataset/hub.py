@@ -75,14 +75,28 @@ def _columns_under(source: Any) -> tuple[Any, list[str]]:
 
 def open_dataset(source: Any) -> Rows:
     """For a dataset, or for what `dataset["name"]` gives."""
+    data, _ = _columns_under(source)
+    rows = in_its_order(open_table(source), data)
+    return rows if source is data else _column_in(rows.by_row(), source)
+
+
+def open_table(source: Any, *, checks_files: bool = True) -> Rows:
+    """All the rows of the table under it, as they are stored."""
     data, names = _columns_under(source)
     chosen, table = data.format, data.data.table
     formatted = [name for name in names if chosen["columns"] is None or name in chosen["columns"]]
     columns = {name: HubColumn(table[name], chosen["type"], chosen["format_kwargs"]) for name in formatted}
     for name in names:
         columns.setdefault(name, HubColumn(table[name], None, {}))
-    rows = in_its_order(_open_fields(columns, len(table)), data)
-    return rows if source is data else _column_in(rows.by_row(), source)
+    return _open_fields(columns, len(table), checks_files)
+
+
+def formats_rows_apart(form: Any) -> bool:
+    """Whether we make a column's samples, and the library's for one row do not depend on the batch."""
+    origin = form.samples.origin if type(form) is Wrapped else None
+    if origin is None or origin.format is None:
+        return True
+    return form.samples.taker.func is not _take_formatted and not any(map(_has_nulls, origin.column.chunks))
 
 
 def _column_in(rows: Rows, column: Any) -> Rows:
@@ -91,31 +105,32 @@ def _column_in(rows: Rows, column: Any) -> Rows:
     return Rows(opened._source, opened._rows)
 
 
-def _open_fields(columns: dict[str, HubColumn], length: int) -> Rows:
-    opened = tuple(map(open_column, columns.values()))
+def _open_fields(columns: dict[str, HubColumn], length: int, checks_files: bool) -> Rows:
+    opened = tuple(open_column(each, checks_files) for each in columns.values())
     return Rows.whole(Fields(dict.fromkeys(columns), tuple(columns), opened, is_wrapped=True), length)
 
 
-def open_column(origin: HubColumn) -> Rows:
+def open_column(origin: HubColumn, checks_files: bool = True) -> Rows:
     column = origin.column
     if origin.format is None and pa.types.is_struct(column.type) and column.null_count == 0:
         fields = zip(column.type, column.flatten(), strict=True)
-        return _open_fields({field.name: origin._replace(column=each) for field, each in fields}, len(column))
+        columns = {field.name: origin._replace(column=each) for field, each in fields}
+        return _open_fields(columns, len(column), checks_files)
     formatter = get_formatter(origin.format, **origin.options)
-    rows = column_rows(column)
+    rows = column_rows(column, checks_files)
     by_library = Foreign(origin, functools.partial(_take_formatted, formatter, rows.taker), rows.check)
-    wrapped = _read_natively(origin, by_library)
+    wrapped = _read_natively(origin, by_library, checks_files)
     # Another version of the library may format in another way.
     first = torch.arange(min(len(column), 1), device="cpu")
     if wrapped is None or not are_same(wrapped.samples.take(first), by_library.take(first)):
         wrapped = Wrapped(by_library, holder="objects" if _passes_through(origin) else None)
     if origin.converts_in_batches:
-        wrapped = wrapped._replace(by_row=open_column(origin._replace(by_row=True)).source)
+        wrapped = wrapped._replace(by_row=open_column(origin._replace(by_row=True), checks_files).source)
     if origin.format is None and _holds_structs(column.type):
         members = {
             name: origin._replace(column=pa.chunked_array(each)) for name, each in _C._take_apart(column)
         }
-        wrapped = wrapped._replace(members=_open_fields(members, len(column)).source)
+        wrapped = wrapped._replace(members=_open_fields(members, len(column), checks_files).source)
     return Rows.whole(wrapped, len(column))
 
 
@@ -150,7 +165,7 @@ def _has_nulls(array: Any) -> bool:
     return array.null_count > 0 or (_is_list(array.type) and _has_nulls(array.values))
 
 
-def _read_natively(origin: HubColumn, by_library: Foreign) -> Wrapped | None:
+def _read_natively(origin: HubColumn, by_library: Foreign, checks_files: bool) -> Wrapped | None:
     column, leaf, depth = origin.column, origin.column.type, 0
     if getattr(leaf, "extension_name", "").startswith("datasets.features.features.Array"):
         if any(map(_has_nulls, column.chunks)):
@@ -163,7 +178,8 @@ def _read_natively(origin: HubColumn, by_library: Foreign) -> Wrapped | None:
     if not (is_text or is_float or pa.types.is_integer(leaf) or leaf == pa.bool_()):
         return None
     data = _C._take_apart(column)
-    stored = Rows(data._source, data._rows).watched(may_close=False)
+    stored = Rows(data._source, data._rows)
+    stored = stored.watched(may_close=False) if checks_files else stored
     if origin.format is None:
         kind = float if is_float else torch.int64 if pa.types.is_integer(leaf) else None
         return Wrapped(Foreign(origin, functools.partial(_take_plain, stored)), stored.source, "python", kind)

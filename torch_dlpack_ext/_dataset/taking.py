@@ -102,9 +102,9 @@ def take_by_key(origin: tuple[Any, Any], indices: torch.Tensor) -> list[Any]:
     return [sample[key] for sample in wrapped.samples.take(indices)]
 
 
-def column_rows(column: Any) -> Foreign:
+def column_rows(column: Any, checks_files: bool = True) -> Foreign:
     """For a column of Arrow or polars. pyarrow's take() would join all the chunks for each batch."""
-    check = _C._check_for_column(column)
+    check = _C._check_for_column(column) if checks_files else None
     if not is_instance(column, "pyarrow", "ChunkedArray"):
         return Foreign(column, _take_from_column, check)
     chunks = column.chunks

@@ -194,7 +194,8 @@ class Resized:
         return {"image": self._image, **self._options()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._describe(**dict(state, window=state.get("window")))
+        state.setdefault("window", None)
+        self._describe(**state)
 
 
 def _described(image: Any, work: Work) -> Resized:

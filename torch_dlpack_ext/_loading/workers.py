@@ -21,6 +21,7 @@ from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
+from torch.utils.data import get_worker_info
 
 from .. import _C
 
@@ -28,6 +29,10 @@ _SECONDS_BETWEEN_TRIMS = 0.5
 _SECONDS_FOR_AN_ANSWER = 60
 _DESCRIPTOR = struct.Struct("i")
 _CREDENTIALS = struct.Struct("iII")
+
+
+def for_this_process(build: Callable[[Any], Any], argument: Any) -> Any:
+    return build(argument) if get_worker_info() is None else for_parent(lambda: build(argument))
 
 
 def for_parent(build: Callable[[], Any]) -> Any:

@@ -1,11 +1,14 @@
-"""Routes torch's own constructors and default_collate through ours, keeping each object's identity."""
+"""Routes torch's constructors, default_collate and fetchers through ours, keeping each object's identity."""
 
 import functools
+import multiprocessing
 import os
+import sys
 import threading
+import traceback
 import types
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, Protocol
 
 import torch.utils.data
 import torch.utils.dlpack
@@ -13,10 +16,17 @@ from torch._C._dynamo import eval_frame
 from torch.utils.data._utils import fetch
 
 from .. import _C
-from .._loading import tensor_dataset
+from .._planning import plan
 
 ReadOnly = Literal["protect", "share"]
-GATHERING = "DataLoader of a TensorDataset"
+
+
+class Observer(Protocol):
+    """Gives the program torch's outcome of each rerouted call, and compares ours with it."""
+
+    @property
+    def observe(self) -> Callable[..., None]: ...
+    def fetch(self, stock: Callable[[Any, Any], Any], fetcher: Any, indices: Any) -> Any: ...
 
 
 def keep_from_dynamo(function: Callable[..., Any]) -> None:
@@ -73,6 +83,7 @@ class _PythonFunction:
 _torch_dlpack_ext_from_dlpack: Callable[..., torch.Tensor]
 _torch_dlpack_ext_collate: Callable[[Any], Any]
 _torch_dlpack_ext_fetch: Callable[[Any, Any], Any]
+_torch_dlpack_ext_fetch_next: Callable[[Any, Any], Any]
 
 
 def _from_dlpack_stub(ext_tensor: Any, *, device: Any = None, copy: bool | None = None) -> torch.Tensor:
@@ -87,11 +98,21 @@ def _fetch_stub(self: Any, possibly_batched_index: Any) -> Any:
     return _torch_dlpack_ext_fetch(self, possibly_batched_index)  # noqa: F821
 
 
+def _fetch_next_stub(self: Any, possibly_batched_index: Any) -> Any:
+    return _torch_dlpack_ext_fetch_next(self, possibly_batched_index)  # noqa: F821
+
+
 _FROM_DLPACK = _PythonFunction("torch.from_dlpack", torch.utils.dlpack.from_dlpack, _from_dlpack_stub)
 _COLLATE = _PythonFunction("default_collate", torch.utils.data.default_collate, _collate_stub)
-_FETCH = _PythonFunction("DataLoader", fetch._MapDatasetFetcher.fetch, _fetch_stub)
-# Profilers wrap this method, and a DataLoader is then left as they have it.
-_CAN_REROUTE_FETCH = getattr(fetch._MapDatasetFetcher.fetch, "__globals__", None) is vars(fetch)
+# Profilers wrap these methods, and a DataLoader is then left as they have it.
+_FETCHES = [
+    _PythonFunction("DataLoader", fetcher.fetch, stub)
+    for fetcher, stub in (
+        (fetch._MapDatasetFetcher, _fetch_stub),
+        (fetch._IterableDatasetFetcher, _fetch_next_stub),
+    )
+    if getattr(fetcher.fetch, "__globals__", None) is vars(fetch)
+]
 
 
 def _collate(batch: Any) -> Any:
@@ -102,25 +123,29 @@ def _collate(batch: Any) -> Any:
     return _COLLATE.stock(batch)
 
 
-def _fetch(fetcher: Any, indices: Any) -> Any:
-    if not tensor_dataset.only_stacks_rows(fetcher):
-        return _FETCH.stock(fetcher, indices)
-    stock = functools.partial(_FETCH.stock, fetcher)
+class _ForWorkers(NamedTuple):
+    """multiprocessing pickles its settings for each process that it spawns, and this is put among them."""
 
-    def ours(indices: Any) -> Any:
-        return tensor_dataset.gather(fetcher.dataset, indices) or stock(indices)
+    read_only: ReadOnly
 
-    return _C._choose_side(GATHERING, stock, ours, indices)
+    def __reduce__(self) -> tuple[Any, ...]:
+        callers = (frame.f_globals for frame, _ in traceback.walk_stack(sys._getframe()))
+        is_worker = any(each is vars(torch.utils.data.dataloader) for each in callers)
+        return (functools.partial(install, read_only=self.read_only), ()) if is_worker else (type(None), ())
+
+
+def _settings() -> dict[str, Any]:
+    return multiprocessing.current_process()._config  # type: ignore[attr-defined, no-any-return]
 
 
 _installed = False
-_observer: Callable[..., None] | None = None
+_observer: Observer | None = None
 # A fork waits for the lock, so that a child inherits neither a held lock nor half an installation.
 _lock = threading.RLock()
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
-def set_observer(observer: Callable[..., None]) -> None:
+def set_observer(observer: Observer) -> None:
     """From the next `install` on, rerouted calls get torch's outcome and are reported to `observer`."""
     global _observer
     _observer = observer
@@ -130,8 +155,10 @@ def install(*, read_only: ReadOnly = "protect") -> None:
     """Make torch's own constructors and `default_collate` run ours, on every thread.
 
     That covers `torch.tensor`, `as_tensor`, `asarray`, `from_dlpack`, `from_numpy`, `Tensor.new_tensor`, and
-    the data forms of `torch.Tensor`, its subclasses, `FloatTensor` and its kin. A DataLoader over a plain
-    TensorDataset gathers its batches whole. With `read_only="share"` the constructors share read-only memory
+    the data forms of `torch.Tensor`, its subclasses, `FloatTensor` and its kin. A DataLoader over the
+    datasets and collators of torch and Hugging Face makes the same batches whole, as `explain` tells.
+
+    With `read_only="share"` the constructors share read-only memory
     as torch does, with no protection from writes. The latest call's choice holds.
 
     Raises RuntimeError, and changes nothing, if this torch or CPython doesn't allow it.
@@ -143,11 +170,15 @@ def install(*, read_only: ReadOnly = "protect") -> None:
     with _lock:
         _FROM_DLPACK.require_expected()
         _COLLATE.require_expected()
-        _C._install(shares, _observer)
+        _C._install(shares, _observer.observe if _observer else None)
         _FROM_DLPACK.reroute(_C._from_dlpack_sharing if shares else _C.from_dlpack, observed)
         _COLLATE.reroute(_collate, observed)
-        if _CAN_REROUTE_FETCH:
-            _FETCH.reroute(_fetch, observed=False)  # It reports only the calls that it takes over.
+        for each in _FETCHES:
+            planned = functools.partial(plan.fetch, each.stock, plan.ours_first)
+            each.reroute(
+                functools.partial(_observer.fetch, each.stock) if _observer else planned, observed=False
+            )
+        _settings()[__name__] = _ForWorkers(read_only)
         _installed = True
 
 
@@ -158,8 +189,10 @@ def uninstall() -> None:
         if _installed:
             _FROM_DLPACK.restore()
             _COLLATE.restore()
-            if _CAN_REROUTE_FETCH:
-                _FETCH.restore()
+            for each in _FETCHES:
+                each.restore()
+            _settings().pop(__name__, None)
+            plan.forget()
             _C._uninstall()
             _installed = False
 

@@ -25,5 +25,5 @@ def activate() -> None:
     if folder := os.environ.get(_CHECK_FOLDER):
         from .check.observer import Observer
 
-        install.set_observer(Observer(folder).observe)
+        install.set_observer(Observer(folder))
     install.install(read_only="share" if os.environ.get(_READ_ONLY) == "share" else "protect")

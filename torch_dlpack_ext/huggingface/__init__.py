@@ -53,10 +53,7 @@ class DataCollatorForSeq2Seq(transformers.DataCollatorForSeq2Seq):
         batch = collated(_padding.for_seq2seq, self, features, kind)
         if batch is None:
             return super().__call__(samples_of(features), return_tensors)
-        if batch["labels"] is not None and hasattr(self.model, "prepare_decoder_input_ids_from_labels"):
-            labels = batch["labels"]
-            batch["decoder_input_ids"] = self.model.prepare_decoder_input_ids_from_labels(labels=labels)
-        return batch
+        return _padding.with_decoder_ids(self, batch)
 
 
 class DataCollatorWithFlattening(transformers.DataCollatorWithFlattening):

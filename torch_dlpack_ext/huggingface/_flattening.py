@@ -16,7 +16,7 @@ _INTEGERS = frozenset(
 def _one_row(values: torch.Tensor) -> Any:
     """A copy as int64, of integers on the host."""
     require(type(values) is torch.Tensor and values.ndim == 1 and values.is_cpu and values.dtype in _INTEGERS)
-    return values.numpy().astype(np.int64)[None]
+    return values.numpy().astype(np.int64).reshape(1, -1)
 
 
 def flatten(collator: Any, columns: Columns, separator: int) -> dict[str, Any]:
@@ -44,7 +44,7 @@ def flatten(collator: Any, columns: Columns, separator: int) -> dict[str, Any]:
     if collator.return_position_ids:
         batch["position_ids"] = _C._positions_in_rows(offsets, first_position)
     if getattr(collator, "return_seq_idx", False):
-        batch["seq_idx"] = torch.from_numpy(np.arange(len(lengths), dtype=np.int32).repeat(lengths)[None])
+        batch["seq_idx"] = torch.from_numpy(np.arange(len(lengths), dtype=np.int32).repeat(lengths))[None]
     if getattr(collator, "return_flash_attn_kwargs", False):
         batch |= {f"cu_seq_lens_{side}": _C.stack(offsets, dtype=torch.int32) for side in "qk"}
         batch["max_length_q"] = batch["max_length_k"] = int(lengths.max())

@@ -11,7 +11,7 @@ from ._features import Columns, Declined, holds_arrays, on_samples, require, req
 
 
 def for_classification(collator: Any, columns: Columns) -> Any:
-    batch = _encode(collator, columns)
+    batch = encode(collator, columns)
     for name in ("label", "label_ids"):
         if name in columns:
             batch["labels"] = batch.pop(name)
@@ -21,7 +21,7 @@ def for_classification(collator: Any, columns: Columns) -> Any:
 def for_token_classification(collator: Any, columns: Columns) -> Any:
     name = _name_of_labels(columns)
     labels = columns.pop(name, None)
-    batch = _encode(collator, columns)
+    batch = encode(collator, columns)
     if labels is not None:
         require("input_ids" in batch and batch["input_ids"].ndim == 2)
         batch[name] = _padded_labels(collator, labels, batch["input_ids"].shape[1], _measure([labels])[2])
@@ -30,13 +30,22 @@ def for_token_classification(collator: Any, columns: Columns) -> Any:
 
 def for_seq2seq(collator: Any, columns: Columns) -> Any:
     labels = columns.pop(_name_of_labels(columns), None)
-    batch = _encode(collator, columns)
+    batch = encode(collator, columns)
     if labels is not None:
         # Unlike the inputs, the labels never take their length from the tokenizer.
         *span, dtype = _measure([labels])
         length = _length(collator, collator.padding or "do_not_pad", collator.max_length, *span)
         labels = _padded_labels(collator, labels, length, dtype)
     batch["labels"] = labels
+    return batch
+
+
+def with_decoder_ids(collator: Any, batch: Any) -> Any:
+    """Finishes the batch of `for_seq2seq`. It calls the user's model, so nothing may decline after it."""
+    if batch["labels"] is not None and hasattr(collator.model, "prepare_decoder_input_ids_from_labels"):
+        batch["decoder_input_ids"] = collator.model.prepare_decoder_input_ids_from_labels(
+            labels=batch["labels"]
+        )
     return batch
 
 
@@ -98,7 +107,7 @@ def _pads_as_its_base(tokenizer: Any) -> bool:
         return False
 
 
-def _encode(collator: Any, columns: Columns) -> Any:
+def encode(collator: Any, columns: Columns) -> Any:
     """What the tokenizer's `pad` makes of the columns."""
     tokenizer = collator.tokenizer
     require(_pads_as_its_base(tokenizer))

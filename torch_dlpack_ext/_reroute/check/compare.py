@@ -6,6 +6,8 @@ from typing import Any
 import torch
 
 from ... import _C
+from ..._adapters.kinds import is_instance
+from ..._dataset.samples import are_same
 
 _CHUNK = 1 << 20
 
@@ -76,6 +78,10 @@ def _tensor_difference(theirs: torch.Tensor, ours: torch.Tensor, sources: list[A
     return None
 
 
+def _are_equal_numbers(theirs: list[Any], ours: list[Any]) -> bool:
+    return {*map(type, theirs), *map(type, ours)} in ({int}, {float}) and theirs == ours
+
+
 def difference(theirs: Any, ours: Any, sources: list[Any] | None) -> str | None:
     """Each outcome is a result or an error. Sharing is compared if the call's arguments are in `sources`."""
     if isinstance(theirs, Exception) or isinstance(ours, Exception):
@@ -89,7 +95,15 @@ def difference(theirs: Any, ours: Any, sources: list[Any] | None) -> str | None:
         return _tensor_difference(theirs, ours, sources)
     if isinstance(theirs, str | bytes):
         return None if theirs == ours else f"{theirs[:50]!r} in torch and {ours[:50]!r} here"
-    if not isinstance(theirs, Mapping | Sequence):
+    if (
+        isinstance(theirs, int | float)
+        or is_instance(theirs, "numpy", "ndarray")
+        or is_instance(theirs, "numpy", "generic")
+    ):
+        return None if are_same(theirs, ours) else f"{theirs!r:.50} in torch and {ours!r:.50} here"
+    if not isinstance(theirs, Mapping | Sequence) or (
+        type(theirs) is list and _are_equal_numbers(theirs, ours)
+    ):
         return None
     keys, our_keys = (list(x if isinstance(x, Mapping) else range(len(x))) for x in (theirs, ours))
     if keys != our_keys:

@@ -6,13 +6,17 @@ import os
 import sys
 import threading
 import warnings
+import weakref
 from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import Any
 
 import torch
 
+from ..._planning import plan
+from ..._planning.explain import explained
 from .. import install
+from . import loaders
 from .compare import difference, summary
 from .repeatable import obstacle_to_repeating
 from .tally import Tally, TallyFile
@@ -56,7 +60,10 @@ def _repeat(
     tally: Tally, call: Callable[[], Any], stock: Callable[[], Any], theirs: Any, seconds: float, sources: Any
 ) -> None:
     ours, our_seconds = _timed(call)
-
+    if isinstance(ours, loaders.LeftToLibrary):
+        tally.skipped += 1
+        tally.skip_reason = tally.skip_reason or str(ours)
+        return
     if isinstance(theirs, Exception) and not isinstance(ours, Exception):
         tally.served += 1
         tally.refusal = tally.refusal or summary(theirs)
@@ -80,6 +87,7 @@ class Observer:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._files: dict[tuple[int, int, str], TallyFile] = {}
+        self._explained: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def observe(
         self,
@@ -95,7 +103,7 @@ class Observer:
         start = perf_counter()
         file = self._file_for(name)
         arguments = [*args, *keywords.values()]
-        collating = name in ("default_collate", install.GATHERING)
+        collating = name == "default_collate" or name.startswith(loaders.NAME)
         try:
             with _silence():
                 obstacle = obstacle_to_repeating(arguments, collating)
@@ -111,12 +119,27 @@ class Observer:
             file.tally.skip_reason = file.tally.skip_reason or obstacle
         file.save(start - seconds, start)
 
+    def fetch(self, stock: Callable[[Any, Any], Any], fetcher: Any, indices: Any) -> Any:
+        if fetcher not in self._explained:
+            self._explained.add(fetcher)
+            start, file = perf_counter(), self._file_for(loaders.name_for(fetcher))
+            file.tally.explanation = str(
+                explained(fetcher.dataset, fetcher.collate_fn, fetcher.auto_collation)
+            )
+            file.save(start, start)
+        return plan.fetch(stock, loaders.both_ways, fetcher, indices)
+
     def _file_for(self, name: str) -> TallyFile:
         frame = sys._getframe(1).f_back
         while frame is not None and frame.f_code.co_filename == install.__file__:
             frame = frame.f_back
         place = f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else "(no Python caller)"
-        key = (os.getpid(), threading.get_ident(), f"{place} {name}")
+        # A loader's own place is inside torch, and so says nothing.
+        key = (
+            os.getpid(),
+            threading.get_ident(),
+            name if name.startswith(loaders.NAME) else f"{place} {name}",
+        )
         if key not in self._files:
             self._files[key] = TallyFile(self._folder, key[-1])
         return self._files[key]

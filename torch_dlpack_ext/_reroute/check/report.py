@@ -31,6 +31,11 @@ def report(tallies: list[Tally]) -> str:
     lines += _section(
         "Not compared:", [f"{t.site}, {t.skipped} calls: {t.skip_reason}" for t in tallies if t.skipped]
     )
+    loaders = [t for t in tallies if t.explanation]
+    lines += _section(
+        "Loaders:",
+        [line for t in loaders for line in [t.site, *(f"  {each}" for each in t.explanation.split("\n"))]],
+    )
     lines += _section(
         f"Costliest sites, of {total.torch_seconds * 1e3:.3f} ms in torch "
         f"and {total.our_seconds * 1e3:.3f} ms here:\n{_COLUMNS}",

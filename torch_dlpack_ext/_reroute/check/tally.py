@@ -31,6 +31,8 @@ class Tally:
     """Each text describes the first case of its kind."""
     refusal: str = ""
     skip_reason: str = ""
+    explanation: str = ""
+    """For a loader, what `explain` says of it."""
 
     def add(self, other: "Tally") -> None:
         for field in fields(self):
