@@ -223,6 +223,7 @@ def test_ordinary_batches_never_reach_the_parent(name, parent_calls):
         {"labels": "cat"},
         {"text": "a cat"},
         {"extra": []},
+        {"extra": np.zeros(2, "M8[D]")},
         {"extra": {"inner": 1}},
         {"extra": np.float64(0.1)},
         {"extra": np.arange(2, dtype="u1")},

@@ -151,7 +151,8 @@ def test_random_tokens(seed):
             columns[rng.choice(["label", "extra", "attention_mask"])] = random_column(rng, 9)
         data, make = random_dataset(rng, columns), random_collator(rng)
         if rng.random() < 0.15:
-            data = [data[row] for row in range(len(data))]
+            with contextlib.suppress(TypeError):  # The library cannot make every kind of sample.
+                data = [data[row] for row in range(len(data))]
         assert_unchanged(lambda data=data, make=make: DataLoader(data, 4, True, collate_fn=make()))
 
 

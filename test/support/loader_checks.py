@@ -67,7 +67,8 @@ def assert_unchanged(make, between=None, epochs=1):
             with installed():
                 for fetch in install._FETCHES:
                     fetch.restore()
-                assert found[at:] == history(make, between, epochs)[at:]
+                unplanned = history(make, between, epochs)
+            assert found[at:] == unplanned[at:], f"{ours} under install(), and {theirs} without it"
             break
         assert ours == theirs, f"{ours} under install(), and {theirs} without it"
     return expected

@@ -19,6 +19,8 @@ Attempt = Callable[[Any, Side, Side, Any], Any]
 """Is given the fetcher, a library's function, ours for the same and their argument. If ours gives a result
 and not None, the two ran no code that we don't know, and so may be run again."""
 
+_UNKNOWN = "_torch_dlpack_ext_knows_no_step"
+"""Marks a fetcher that need not be looked at again. A loader makes a new one for each epoch."""
 _COLLATORS = "transformers.data.data_collator"
 _MODULES_OF_COLLATORS = (_COLLATORS, "transformers.trainer_utils")
 
@@ -35,12 +37,6 @@ def _transformers_steps() -> Any:
     from . import transformers_steps
 
     return transformers_steps
-
-
-def forget() -> None:
-    """Lets go of what has been made of any dataset."""
-    if hub_steps.cache_info().currsize:
-        hub_steps().opened.clear()
 
 
 def is_hub(dataset: object) -> bool:
@@ -90,6 +86,8 @@ def _as_they_are(samples: Any) -> Any:
 
 def fetch(stock_fetch: Callable[[Any, Any], Any], attempt: Attempt, fetcher: Any, indices: Any) -> Any:
     """What `stock_fetch(fetcher, indices)` gives."""
+    if _UNKNOWN in vars(fetcher):
+        return stock_fetch(fetcher, indices)
     # A mode or a tracer would miss the calls that the libraries make.
     if not fetcher.auto_collation or not _C._is_plain_eager() or torch._C._is_torch_function_mode_enabled():
         return stock_fetch(fetcher, indices)
@@ -110,6 +108,8 @@ def fetch(stock_fetch: Callable[[Any, Any], Any], attempt: Attempt, fetcher: Any
 
         return attempt(fetcher, stock_batch, whole, indices)
     if samples is None and not callable(step):
+        if step is None and not is_hub(first):
+            vars(fetcher)[_UNKNOWN] = True
         return stock_batch(indices)
     stock_samples = functools.partial(
         stock_fetch, Forwarding(fetcher, dataset=dataset, collate_fn=_as_they_are)

@@ -192,7 +192,6 @@ def uninstall() -> None:
             for each in _FETCHES:
                 each.restore()
             _settings().pop(__name__, None)
-            plan.forget()
             _C._uninstall()
             _installed = False
 

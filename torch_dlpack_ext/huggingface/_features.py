@@ -102,11 +102,16 @@ def holds_arrays(column: Any) -> bool:
     return type(column._source) is not Wrapped or column._source.holder == "arrays"
 
 
+def is_array_of_numbers(value: object) -> bool:
+    """The batch calls would also take times, as integers."""
+    return isinstance(value, torch.Tensor) or (type(value) is np.ndarray and value.dtype.kind in "biuf")
+
+
 def require_rows(column: Any) -> None:
     """transformers has its own ways with tuples, and with lists that start with another library's number."""
     for row in column if type(column) is list else ():
         is_plain = type(row) is list and (not row or type(row[0]) is int)
-        if not (is_plain or isinstance(row, torch.Tensor | np.ndarray)):
+        if not (is_plain or is_array_of_numbers(row)):
             raise Declined
 
 

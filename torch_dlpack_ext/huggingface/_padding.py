@@ -7,7 +7,16 @@ import torch
 from transformers import BatchEncoding, PreTrainedTokenizerBase
 
 from .. import _C
-from ._features import Columns, Declined, holds_arrays, on_samples, require, require_integers, require_rows
+from ._features import (
+    Columns,
+    Declined,
+    holds_arrays,
+    is_array_of_numbers,
+    on_samples,
+    require,
+    require_integers,
+    require_rows,
+)
 
 
 def for_classification(collator: Any, columns: Columns) -> Any:
@@ -157,7 +166,7 @@ def _stacked(column: Any, as_python: bool) -> Any:
         column = list(column)
     if type(column) is not list:
         batch = on_samples(_C.stack, column)
-    elif all(isinstance(each, torch.Tensor | np.ndarray) for each in column):
+    elif all(map(is_array_of_numbers, column)):
         require(as_python or all(type(each) is np.ndarray or each.ndim == 0 for each in column))
         require(as_python or len({each.dtype for each in column}) == 1)
         batch = on_samples(_C.stack, column)
