@@ -7,9 +7,9 @@ import isolated
 import pytest
 import torch
 
-# These import large libraries, so they run only when they are named: the first by project/test_jobs.py, in a
-# process of its own, and the second by .ci/release.
-collect_ignore = ["huggingface", "frameworks"]
+# These import large libraries, so they run only when they are named: the first two by project/test_jobs.py,
+# in processes of their own, and the last by .ci/release.
+collect_ignore = ["huggingface", "vision", "frameworks"]
 
 # The device tests must run on a machine that has no hypothesis. Those that need it fail to import it.
 if importlib.util.find_spec("hypothesis"):

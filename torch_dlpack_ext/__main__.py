@@ -13,7 +13,10 @@ from importlib.machinery import SourceFileLoader
 
 import torch_dlpack_ext
 from torch_dlpack_ext._native import options
+from torch_dlpack_ext._planning import image_cache
 from torch_dlpack_ext._reroute import launch
+
+_SETTINGS = {"--read-only": "read_only", "--image-cache": "image_cache"}
 
 
 def _fail(message: str) -> int:
@@ -74,21 +77,25 @@ def _become(command: str, arguments: list[str]) -> int:
 
 
 def _main(arguments: list[str]) -> int:
-    check, read_only = False, None
+    check, settings = False, {}
     while arguments and arguments[0].startswith("-") and arguments[0] != "-m":
         option, *arguments = arguments
         if option in options.QUESTIONS:
             return options.answer(option, torch_dlpack_ext.__path__[0])
         if option == "--check":
             check = True
-        elif option == "--read-only" and arguments:
-            read_only, *arguments = arguments
-        elif option.startswith("--read-only="):
-            read_only = option.partition("=")[2]
+        elif option in _SETTINGS and arguments:
+            settings[_SETTINGS[option]], *arguments = arguments
+        elif "=" in option and (name := option.partition("=")[0]) in _SETTINGS:
+            settings[_SETTINGS[name]] = option.partition("=")[2]
         else:
             return _fail(options.USAGE)
 
-    if read_only not in (None, "protect", "share"):
+    try:
+        image_cache.bytes_in(settings.get("image_cache"))
+    except ValueError as error:
+        return _fail(f"torch_dlpack_ext: {error}")
+    if (read_only := settings.get("read_only")) not in (None, "protect", "share"):
         return _fail(f"torch_dlpack_ext: expected --read-only protect or share, but found {read_only!r}")
     if arguments in ([], ["-m"]):
         return _fail(options.USAGE)
@@ -100,8 +107,8 @@ def _main(arguments: list[str]) -> int:
     if check:
         from torch_dlpack_ext._reroute.check.supervisor import supervise
 
-        return supervise(arguments, read_only)
-    launch.pass_on(read_only)
+        return supervise(arguments, settings)
+    launch.pass_on(**settings)
     if command is not None:
         return _become(command, arguments)
     launch.activate()

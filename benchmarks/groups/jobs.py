@@ -120,14 +120,17 @@ def example_jobs() -> Iterator[Probe]:
     """The rows of a job come from one race between all its ways."""
     # Here, so that the other groups run without these libraries in the process.
     from jobs import JOBS
-    from jobs.harness import Job, checked_epochs
+    from jobs.harness import Job, checked_epochs, running
 
     @cache
     def seconds(job: Job) -> dict[str, float]:
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, running(job):
             epochs = checked_epochs(job, job.make_data(Path(folder), job.samples))
             names: dict[str, Any] = {**epochs, "gc": gc}
-            medians = median_seconds([f"gc.enable(); {way}()" for way in epochs], names, EPOCHS)
+            calls = [f"gc.enable(); {way}()" for way in epochs]
+            # The cache lasts only until another way runs, so those ways do not take turns.
+            races = [[call] for call in calls] if job.image_cache else [calls]
+            medians = [median for race in races for median in median_seconds(race, names, EPOCHS)]
             names.clear()  # timeit's functions keep `names`, and so the workers, in a cycle.
         return dict(zip(epochs, medians, strict=True))
 
@@ -136,10 +139,12 @@ def example_jobs() -> Iterator[Probe]:
         return Row(work, peer, ours, theirs, theirs / ours, f"{target:g}x", verdict(theirs / ours, target))
 
     def share(job: Job, work: str) -> Row:
-        return Row(work, job.floor, seconds(job)["ours"], seconds(job)[job.floor], None)
+        ours = seconds(job).get("ours", seconds(job)["installed"])
+        return Row(work, job.floor, ours, seconds(job)[job.floor], None)
 
     for job in JOBS:
         rows = [(*comparison, target) for comparison, target in zip(COMPARISONS, job.targets, strict=True)]
+        rows = [row for row in rows if row[1] == "installed" or hasattr(job.ways, row[1])]
         for way, *targets in job.variants:
             for (ending, _, peer), target in zip(COMPARISONS, targets, strict=False):
                 rows += [(f"{way.replace('_', ' ')}, {ending}", way, peer, target)] if target else []

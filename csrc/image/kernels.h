@@ -1,10 +1,11 @@
-// The two passes that resize an image of bytes, as a table for each instruction set.
+// The two passes that resize an image of bytes, and the loops of colour_loops.h, as a table for
+// each instruction set.
 //
 // A pass adds up bytes times weights that have kWeightBits after the point, rounds half up, and
 // clamps to a byte. That is exact, so every table gives the same bits.
 #pragma once
 
-#include "image/taps.h"
+#include "image/colour_loops.h"
 
 namespace tde::image {
 
@@ -52,6 +53,10 @@ struct RowGroup {
 struct Kernels {
   void (*down)(std::byte* to, int64_t count, const DownPass& pass);
   void (*across)(const RowGroup& rows, const AcrossPass& pass);
+  decltype(&loops::sum_greys) sum_greys = loops::sum_greys;
+  decltype(&loops::stretch) stretch = loops::stretch;
+  decltype(&loops::saturate) saturate = loops::saturate;
+  decltype(&loops::turn_hues) turn_hues = loops::turn_hues;
 };
 
 extern const Kernels kPortableKernels;

@@ -9,6 +9,7 @@
 namespace tde::image {
 namespace {
 
+using copy::avx2::compiled;
 using copy::avx2::load128;
 using copy::avx2::load256;
 using copy::avx2::load_halves;
@@ -213,7 +214,12 @@ void avx2_across(const RowGroup& rows, const AcrossPass& pass) {
 
 }  // namespace
 
-constexpr Kernels kAvx2Kernels{.down = avx2_down, .across = avx2_across};
+constexpr Kernels kAvx2Kernels{.down = avx2_down,
+                               .across = avx2_across,
+                               .sum_greys = compiled<loops::sum_greys>,
+                               .stretch = compiled<loops::stretch>,
+                               .saturate = compiled<loops::saturate>,
+                               .turn_hues = compiled<loops::turn_hues>};
 
 }  // namespace tde::image
 #endif

@@ -20,6 +20,7 @@ void bind_describe(py::module_& module);
 void bind_device_types(py::module_& module);
 void bind_export(py::module_& module);
 void bind_install(py::module_& module);
+void bind_transforms(py::module_& module);
 /// Registers torch.ops.torch_dlpack_ext.
 void register_operators();
 

@@ -96,6 +96,7 @@ PYBIND11_MODULE(_C, module) {
   tde::bind_batches(module);
   tde::bind_datasets(module);
   tde::bind_segments(module);
+  tde::bind_transforms(module);
   tde::register_operators();
   tde::define(module, "_require_fit", tde::require_values_fit);
   tde::define(module, "_taps", tde::taps_of);

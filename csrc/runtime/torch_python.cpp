@@ -4,6 +4,7 @@
 #include <torch/csrc/Dtype.h>
 #include <torch/csrc/DynamicTypes.h>
 #include <torch/csrc/Exceptions.h>
+#include <torch/csrc/Generator.h>
 #include <torch/csrc/autograd/python_variable.h>
 #include <torch/csrc/jit/frontend/tracer.h>
 #include <torch/csrc/tensor/python_tensor.h>
@@ -36,6 +37,11 @@ py::object wrap_tensor(at::Tensor tensor) {
 
 c10::Storage unpack_storage(py::handle object) {
   return torch::createStorage(object.ptr());
+}
+
+at::Generator unpack_generator(py::handle object) {
+  TORCH_CHECK_TYPE(THPGenerator_Check(object.ptr()) == 1, "expected a torch.Generator");
+  return reinterpret_cast<THPGenerator*>(object.ptr())->cdata;
 }
 
 std::optional<c10::ScalarType> unpack_dtype(py::handle object) {

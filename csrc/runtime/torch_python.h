@@ -19,6 +19,7 @@ bool is_exact_tensor(py::handle object);
 const at::Tensor& unpack_tensor(py::handle object);
 py::object wrap_tensor(at::Tensor tensor);
 c10::Storage unpack_storage(py::handle object);
+at::Generator unpack_generator(py::handle object);
 
 /// Takes what torch takes as `dtype=`; no value for anything else.
 std::optional<c10::ScalarType> unpack_dtype(py::handle object);

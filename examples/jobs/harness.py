@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -28,7 +28,8 @@ class Variant(NamedTuple):
 class Job:
     name: str
     ways: ModuleType
-    """Has `usual`, `by_hand` and `ours`. Each takes the data and returns a DataLoader or a generator."""
+    """Has `usual`, and `by_hand` and `ours` unless it needs no edits. Each takes the data and returns a
+    DataLoader or a generator."""
     make_data: Callable[[Path, int], Any]
     """Called with a scratch folder and a number of samples."""
     samples: int
@@ -41,15 +42,22 @@ class Job:
     """A function in `ways` that does only the part of the job that this package leaves as it is."""
     consume: Callable[[Iterable[Any]], Iterable[Any]] = iter
     """What is done with an epoch's batches."""
+    threads: int | None = None
+    """For torch, if it is not to have one for each core."""
+    image_cache: str | None = None
+    """For `install()`."""
 
 
 @contextmanager
-def installed() -> Iterator[None]:
-    tde.install()
+def running(job: Job) -> Iterator[None]:
+    """Its epochs are run inside this."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(job.threads or before)
     try:
         yield
     finally:
         tde.uninstall()
+        torch.set_num_threads(before)
 
 
 class Epoch:
@@ -61,11 +69,12 @@ class Epoch:
         self._batches: Callable[[], Iterable[Any]] = (
             partial(way, data) if isinstance(source, Iterator) else lambda: source
         )
-        self._install, self._consume = install, job.consume
+        self._install, self._job = install, job
 
     def __iter__(self) -> Iterator[Any]:
-        with installed() if self._install else nullcontext():
-            yield from self._consume(self._batches())
+        # Going back to torch frees the cache, which therefore serves only epochs that follow one another.
+        tde.install(image_cache=self._job.image_cache) if self._install else tde.uninstall()
+        yield from self._job.consume(self._batches())
 
     def __call__(self) -> None:
         """Drops each batch as it arrives, as a training loop does."""
@@ -74,10 +83,11 @@ class Epoch:
 
 def checked_epochs(job: Job, data: Any) -> dict[str, Epoch]:
     """Every way, after a first epoch in which all gave the same batches."""
+    others = ("by_hand", "ours", *(each.way for each in job.variants))
     epochs = {
         "usual": Epoch(job, "usual", data),
         "installed": Epoch(job, "usual", data, install=True),
-        **{way: Epoch(job, way, data) for way in ("by_hand", "ours", *(each.way for each in job.variants))},
+        **{way: Epoch(job, way, data) for way in others if hasattr(job.ways, way)},
     }
     expected: list[Any] = []
     for way, epoch in epochs.items():

@@ -21,7 +21,10 @@ def run_jobs():
     import jobs
     from jobs.__main__ import main
 
-    jobs.JOBS[:] = [dataclasses.replace(job, samples=job.samples // 4 + 1) for job in jobs.JOBS]
+    jobs.JOBS[:] = [
+        dataclasses.replace(job, samples=job.samples // (4 if hasattr(job.ways, "ours") else 7) + 1)
+        for job in jobs.JOBS
+    ]
     main()
 
 
@@ -29,10 +32,13 @@ def test_every_way_of_every_job_gives_the_same_batches():
     """In one process, which pays for the imports once and keeps them from the other tests."""
     printed = isolated.call(run_jobs, env={"HF_HUB_OFFLINE": "1"})
     ways = [line.split()[0] for line in printed.splitlines() if line.startswith(" ")]
-    assert [ways.count(way) for way in ("usual", "installed", "by_hand", "ours")] == [11] * 4
+    assert [ways.count(way) for way in ("usual", "installed", "by_hand", "ours")] == [25, 25, 11, 11]
 
 
-def test_the_collators_for_transformers():
-    folder = Path(__file__).resolve().parents[1] / "huggingface"
+@pytest.mark.parametrize("name", ["huggingface", "vision"])
+def test_the_folders_that_import_large_libraries(name):
+    folder = Path(__file__).resolve().parents[1] / name
     options = ["-q", "--tb=short", "-p", "no:cacheprovider"]
-    isolated.output("-m", "pytest", folder, *options, env={"PYTEST_ADDOPTS": "", "HF_HUB_OFFLINE": "1"})
+    isolated.output(
+        "-m", "pytest", folder, *options, env={"PYTEST_ADDOPTS": "", "HF_HUB_OFFLINE": "1"}, timeout=900
+    )

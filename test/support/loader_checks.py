@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import torch
+from PIL import Image
 
 import torch_dlpack_ext as tde
 from torch_dlpack_ext._reroute import install
@@ -26,6 +27,8 @@ def to_the_bit(value):
         )
     if isinstance(value, np.ndarray):
         return type(value), value.dtype, value.shape, to_the_bit(value.tolist())
+    if isinstance(value, Image.Image):
+        return type(value), value.mode, value.size, value.info, value.tobytes()
     if isinstance(value, Mapping):
         return type(value), [(key, to_the_bit(each)) for key, each in value.items()]
     if isinstance(value, list | tuple):
@@ -34,7 +37,7 @@ def to_the_bit(value):
 
 
 def history(make, between=None, epochs=1):
-    """Each batch with the next draw of every global generator, and then the error if there is one."""
+    """Each batch with the next draw of every global generator, and then any error with the next draw."""
     torch.manual_seed(0), np.random.seed(0), random.seed(0)
     loader, seen = make(), []
     try:
@@ -45,28 +48,29 @@ def history(make, between=None, epochs=1):
                     between(loader)
     except Exception as error:
         seen.append(type(error))
+        seen.append((torch.rand(1).item(),))
     return seen
 
 
 @contextlib.contextmanager
-def installed():
-    tde.install()
+def installed(**options):
+    tde.install(**options)
     try:
         yield
     finally:
         tde.uninstall()
 
 
-def assert_unchanged(make, between=None, epochs=1):
+def assert_unchanged(make, between=None, epochs=1, **options):
     expected = history(make, between, epochs)
-    with installed():
+    with installed(**options):
         found = history(make, between, epochs)
     for at, (ours, theirs) in enumerate(itertools.zip_longest(found, expected)):
         if ours != theirs and type in (type(ours), type(theirs)):
             # The constructors take and refuse a few calls otherwise than torch, as docs/differences.md lists.
             with installed():
-                for fetch in install._FETCHES:
-                    fetch.restore()
+                for each in (*install._FETCHES, *install._COMPOSES):
+                    each.restore()
                 unplanned = history(make, between, epochs)
             assert found[at:] == unplanned[at:], f"{ours} under install(), and {theirs} without it"
             break

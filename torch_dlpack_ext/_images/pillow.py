@@ -53,7 +53,7 @@ def method_for(
     if mode in NATIVE_MODES:
         if image.mode[0] in "IF" or not (antialias or mode == "nearest"):
             return AS_AN_ARRAY  # Its values are wider than bytes, or Pillow has no such filter.
-        if (image.mode in _PLAIN_BANDS or mode == "nearest") and (order := _installed_order(described)):
+        if (image.mode in _PLAIN_BANDS or mode == "nearest") and (order := installed_order(described)):
             return "as Pillow", order
     elif not antialias:
         raise ValueError(f"expected antialias=True with mode={mode!r}, which is Pillow's own filter")
@@ -61,7 +61,7 @@ def method_for(
 
 
 @functools.cache
-def _installed_order(described: Callable[[Any, Work], object]) -> Order | None:
+def installed_order(described: Callable[[Any, Work], object]) -> Order | None:
     """The order with which the kernels give Pillow's bits for every probe. None if there is no such order."""
 
     def agrees(order: Order, old: tuple[int, int], new: tuple[int, int], mode: str) -> bool:

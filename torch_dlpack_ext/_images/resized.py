@@ -12,7 +12,7 @@ import torch
 from .. import _C
 from .._adapters.kinds import is_in_storage, is_instance, owner_of
 from . import aten, pillow
-from .work import AS_AN_ARRAY, Rect, Size, Work
+from .work import AS_AN_ARRAY, Order, Rect, Size, Work
 
 Mode = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
 
@@ -202,6 +202,10 @@ def _described(image: Any, work: Work) -> Resized:
     resized = object.__new__(Resized)
     resized._image, resized._mapping, resized._work = image, None, work
     return resized
+
+
+def installed_order() -> Order | None:
+    return pillow.installed_order(_described)
 
 
 def resize_by_library(image: Any, work: Work) -> Any:

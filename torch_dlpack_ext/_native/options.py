@@ -13,15 +13,17 @@ usage: python -m torch_dlpack_ext [OPTIONS] SCRIPT [ARGS ...]
        python -m torch_dlpack_ext [OPTIONS] COMMAND [ARGS ...]
        python -m torch_dlpack_ext --build
 
-Run a program, and the interpreters that it starts, with torch's constructors routed through torch_dlpack_ext.
-A COMMAND, such as torchrun, is looked for among this Python's console scripts, and then on the PATH.
+Run a program, and the interpreters that it starts, with torch's constructors and its DataLoaders routed
+through torch_dlpack_ext. A COMMAND, such as torchrun, is looked for among this Python's console scripts, and
+then on the PATH.
 
 options:
-  --check           give the program torch's results, and report where ours differ and what they would save
-  --read-only MODE  "protect" read-only sources from writes (the default), or "share" them as torch does
-  --build           compile the package for this torch, if it has no module for it; takes no other option
-  -h, --help        show this message
-  --version         show the version, and the torch it was built for"""
+  --check             give the program torch's results, and report where ours differ and what they would save
+  --image-cache SIZE  keep up to SIZE, such as 8G, of an ImageFolder's decoded images for later epochs
+  --read-only MODE    "protect" read-only sources from writes (the default), or "share" them as torch does
+  --build             compile the package for this torch, if it has no module for it; takes no other option
+  -h, --help          show this message
+  --version           show the version, and the torch it was built for"""
 QUESTIONS = ("-h", "--help", "--version")
 
 

@@ -1,5 +1,7 @@
 """`explain`, which says what `install()` does for a loader."""
 
+import sys
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -7,7 +9,7 @@ from torch.utils.data import ConcatDataset, IterableDataset, StackDataset, Subse
 
 from .._dataset.view import View
 from .._loading.collator import Collator
-from . import plan, torch_steps
+from . import image_cache, plan, torch_steps
 from .recognising import name_of, users_collator
 
 
@@ -16,12 +18,13 @@ class Explanation(NamedTuple):
     """The names of the steps that are ours."""
     left: dict[str, str]
     """For each other step, the reason and, where there is one, the remedy."""
+    advice: str = ""
+    """For files of images, what the cache would need."""
 
     def __repr__(self) -> str:
         lines = [f"Taken over: {', '.join(self.taken)}." if self.taken else "Nothing is taken over."]
-        return "\n".join(
-            [*lines, *(f"Left as it is: {name}: {reason}." for name, reason in self.left.items())]
-        )
+        lines += (f"Left as it is: {name}: {reason}." for name, reason in self.left.items())
+        return "\n".join(filter(None, [*lines, self.advice]))
 
 
 def explain(loader: torch.utils.data.DataLoader[Any]) -> Explanation:
@@ -42,9 +45,11 @@ def explained(dataset: Any, collate_fn: Any, makes_batches: bool) -> Explanation
         return Explanation([], dict.fromkeys(map(name_of, steps), reason))
     found = Explanation([], {})
     first = torch_steps.first_inside(dataset)
-    _explain_dataset(dataset, first, collate_fn, found)
+    leaves = list(_explain_dataset(dataset, first, collate_fn, found))
     if found.left:  # A batch is left whole to the libraries if any of its rows is.
         found.taken.clear()
+    if "torchvision.transforms" in sys.modules:
+        found = _with_transforms(leaves, found)
     name = name_of(users_collator(collate_fn))
     step = plan.step_for(collate_fn, is_from_hub=plan.is_hub(first) and not found.left)
     if (
@@ -60,7 +65,8 @@ def explained(dataset: Any, collate_fn: Any, makes_batches: bool) -> Explanation
     return found._replace(taken=list(dict.fromkeys(found.taken)))
 
 
-def _explain_dataset(dataset: Any, first: Any, collate_fn: Any, found: Explanation) -> None:
+def _explain_dataset(dataset: Any, first: Any, collate_fn: Any, found: Explanation) -> Iterator[Any]:
+    """Yields each dataset that it has not gone into."""
     parts: Any = ()
     if isinstance(dataset, Subset | ConcatDataset):
         reason = torch_steps.obstacle_in_wrapper(dataset)
@@ -75,15 +81,46 @@ def _explain_dataset(dataset: Any, first: Any, collate_fn: Any, found: Explanati
         reason = torch_steps.obstacle_in_tensors(dataset) or plan.obstacle_to_gathering(collate_fn)
         if isinstance(dataset, StackDataset):
             parts = dataset.datasets.values() if isinstance(dataset.datasets, dict) else dataset.datasets
+    elif plan.is_vision(dataset) and plan.is_vision(first):
+        reason = _obstacle_in_images(dataset, collate_fn)
     elif isinstance(dataset, View):
         reason = None
-    elif plan.is_hub(dataset) or torch_steps.holds_tensors(dataset):
+    elif plan.is_hub(dataset) or plan.is_vision(dataset) or torch_steps.holds_tensors(dataset):
         reason = "it is joined with a dataset of another kind"
     else:
         reason = "its own code makes its samples; if it only indexes arrays or tables, use a Dataset of those"
-    if reason is not None:
+    if reason is None:
+        found.taken.append(name_of(dataset))
+    else:
         found.left[name_of(dataset)] = reason
-        return
-    found.taken.append(name_of(dataset))
-    for part in parts:
-        _explain_dataset(part, first, collate_fn, found)
+    if reason is not None or not parts:
+        yield dataset
+    for part in () if reason else parts:
+        yield from _explain_dataset(part, first, collate_fn, found)
+
+
+def _obstacle_in_images(dataset: Any, collate_fn: Any) -> str | None:
+    from .torchvision_steps import datasets, explaining
+
+    if (reason := datasets.obstacle_in(dataset)) or datasets.is_folder(dataset):
+        return reason
+    if not torch_steps.is_default_collate(collate_fn):
+        return "its collate_fn needs each sample"
+    return torch_steps.obstacle_in_default_collate() or explaining.obstacle_to_whole_batches(dataset)
+
+
+def _with_transforms(leaves: list[Any], found: Explanation) -> Explanation:
+    """A Compose is fused even where its dataset is left."""
+    from .torchvision_steps import datasets, explaining
+
+    are_ours, needed = not found.left, 0
+    for dataset in {id(each): each for each in leaves}.values():
+        is_ours = are_ours and plan.is_vision(dataset)
+        for transform in [dataset.transform] if is_ours else explaining.composes_in(dataset):
+            for name, reason in explaining.steps_of(transform):
+                if reason is None:
+                    found.taken.append(name)
+                else:
+                    found.left.setdefault(name, reason)
+        needed += explaining.bytes_to_cache(dataset) if is_ours and datasets.is_folder(dataset) else 0
+    return found._replace(advice=image_cache.advice(needed) if needed else "")

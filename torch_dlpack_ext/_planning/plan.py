@@ -8,16 +8,21 @@ from typing import Any
 
 import torch
 
-from .. import _C
 from .._adapters.kinds import is_instance
 from .._loading import workers
 from . import torch_steps
-from .recognising import DISAGREES, PROBED_ROWS, Forwarding, Step, probe, verdicts
-
-Side = Callable[[Any], Any]
-Attempt = Callable[[Any, Side, Side, Any], Any]
-"""Is given the fetcher, a library's function, ours for the same and their argument. If ours gives a result
-and not None, the two ran no code that we don't know, and so may be run again."""
+from .recognising import (
+    DISAGREES,
+    PROBED_ROWS,
+    Attempt,
+    Forwarding,
+    Side,
+    Step,
+    is_watched,
+    ours_first,
+    probe,
+    verdicts,
+)
 
 _UNKNOWN = "_torch_dlpack_ext_knows_no_step"
 """Marks a fetcher that need not be looked at again. A loader makes a new one for each epoch."""
@@ -37,6 +42,26 @@ def _transformers_steps() -> Any:
     from . import transformers_steps
 
     return transformers_steps
+
+
+@functools.cache
+def vision_datasets() -> Any:
+    from .torchvision_steps import datasets
+
+    return datasets
+
+
+@functools.cache
+def _vision_runs() -> Any:
+    from .torchvision_steps import runs
+
+    return runs
+
+
+def is_vision(dataset: object) -> bool:
+    """Whether it is one of torchvision's that we know, or of a subclass."""
+    is_theirs = is_instance(dataset, "torchvision.datasets.vision", "VisionDataset")
+    return is_theirs and vision_datasets().base_of(type(dataset)) is not None
 
 
 def is_hub(dataset: object) -> bool:
@@ -75,9 +100,37 @@ def _gathered(dataset: Any, stock: Side, indices: Any) -> Any:
     return workers.for_this_process(gather, indices) if verdicts.get(_gathered) else None
 
 
-def ours_first(fetcher: Any, stock: Side, ours: Side, argument: Any) -> Any:
-    result = ours(argument)
-    return stock(argument) if result is None else result
+def _of_images(fetcher: Any, stock: Side, attempt: Attempt, indices: Any) -> Any:
+    vision = vision_datasets()
+
+    def whole(rows: Any) -> Any:
+        pieces = torch_steps.pieces_of(fetcher.dataset, rows)
+        sources = pieces and vision.sources_of(pieces)
+        return vision.whole(pieces, sources) if sources and all(each.is_whole for each in sources) else None
+
+    if torch_steps.is_default_collate(fetcher.collate_fn) and not torch_steps.obstacle_in_default_collate():
+        if attempt is not ours_first:
+            return attempt(fetcher, stock, whole, indices)
+        if (batch := workers.for_this_process(whole, indices)) is not None:
+            return batch
+    pieces = torch_steps.pieces_of(fetcher.dataset, indices) if attempt is ours_first else None
+    if (
+        pieces
+        and all(vision.is_folder(each.dataset) for each in pieces)
+        and (sources := vision.sources_of(pieces))
+    ):
+        return fetcher.collate_fn(vision.samples(pieces, sources))
+    return stock(indices)
+
+
+def compose(stock: Callable[..., Any], attempt: Attempt, container: Any, *inputs: Any) -> Any:
+    """What `stock(container, *inputs)` gives, for the call of either of torchvision's Composes."""
+    if torch.compiler.is_dynamo_compiling() or len(inputs) != 1:
+        return stock(container, *inputs)
+    steps = container.transforms
+    if type(steps) not in (list, tuple) or not steps:
+        return stock(container, *inputs)
+    return _vision_runs().apply(steps, inputs[0], attempt)
 
 
 def _as_they_are(samples: Any) -> Any:
@@ -88,14 +141,15 @@ def fetch(stock_fetch: Callable[[Any, Any], Any], attempt: Attempt, fetcher: Any
     """What `stock_fetch(fetcher, indices)` gives."""
     if _UNKNOWN in vars(fetcher):
         return stock_fetch(fetcher, indices)
-    # A mode or a tracer would miss the calls that the libraries make.
-    if not fetcher.auto_collation or not _C._is_plain_eager() or torch._C._is_torch_function_mode_enabled():
+    if not fetcher.auto_collation or is_watched():
         return stock_fetch(fetcher, indices)
     dataset, collate_fn = fetcher.dataset, fetcher.collate_fn
     first = None if hasattr(fetcher, "dataset_iter") else torch_steps.first_inside(dataset)
     stock_batch = functools.partial(stock_fetch, fetcher)
     if torch_steps.holds_tensors(first) and not obstacle_to_gathering(collate_fn):
         return attempt(fetcher, stock_batch, functools.partial(_gathered, dataset, stock_batch), indices)
+    if is_vision(first):
+        return _of_images(fetcher, stock_batch, attempt, indices)
 
     pieces = torch_steps.pieces_of(dataset, indices) if is_hub(first) else None
     samples = pieces and hub_steps().samples(pieces)

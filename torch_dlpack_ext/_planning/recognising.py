@@ -4,6 +4,8 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import torch
+
 from .. import _C
 from .._adapters.kinds import is_instance
 from .._dataset.samples import Samples, are_same
@@ -14,8 +16,23 @@ DISAGREES = "this version of its library gave another result than ours on a prob
 Step = Callable[[Any, Any], Any]
 """Ours for a collator: from it and a list of samples to the batch, or to None."""
 
+Side = Callable[[Any], Any]
+Attempt = Callable[[Any, Side, Side, Any], Any]
+"""Is given the fetcher (None for a Compose), a library's function, ours for the same and their argument. If
+ours gives a result and not None, the two ran no code that we don't know, and so may be run again."""
+
 verdicts: dict[object, bool | None] = {}
 """For each kind of step, whether a probe has given the library's result. None until one has finished."""
+
+
+def ours_first(fetcher: Any, stock: Side, ours: Side, argument: Any) -> Any:
+    result = ours(argument)
+    return stock(argument) if result is None else result
+
+
+def is_watched() -> bool:
+    """A mode or a tracer would miss the calls that the libraries make."""
+    return not _C._is_plain_eager() or torch._C._is_torch_function_mode_enabled()
 
 
 class Forwarding:

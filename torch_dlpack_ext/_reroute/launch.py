@@ -4,17 +4,17 @@ import os
 
 from . import install
 
-_READ_ONLY = "TORCH_DLPACK_EXT_READ_ONLY"
-_CHECK_FOLDER = "TORCH_DLPACK_EXT_CHECK_FOLDER"
+_PREFIX = "TORCH_DLPACK_EXT_"
 _STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 
 
-def pass_on(read_only: str | None, check_folder: str | None = None) -> None:
-    """Has later child interpreters call `activate` when they import torch. None keeps what was inherited."""
-    if read_only is not None:
-        os.environ[_READ_ONLY] = read_only
-    if check_folder is not None:
-        os.environ[_CHECK_FOLDER] = check_folder
+def _setting(name: str) -> str | None:
+    return os.environ.get(_PREFIX + name.upper())
+
+
+def pass_on(**settings: str) -> None:
+    """Has later child interpreters call `activate` when they import torch. Other settings are inherited."""
+    os.environ.update({_PREFIX + name.upper(): value for name, value in settings.items()})
     inherited = os.environ.get("PYTHONPATH")
     entries = inherited.split(os.pathsep) if inherited else []
     os.environ["PYTHONPATH"] = os.pathsep.join([_STARTUP, *(each for each in entries if each != _STARTUP)])
@@ -22,8 +22,9 @@ def pass_on(read_only: str | None, check_folder: str | None = None) -> None:
 
 def activate() -> None:
     """Installs in this process, with the settings in the environment."""
-    if folder := os.environ.get(_CHECK_FOLDER):
+    if folder := _setting("check_folder"):
         from .check.observer import Observer
 
         install.set_observer(Observer(folder))
-    install.install(read_only="share" if os.environ.get(_READ_ONLY) == "share" else "protect")
+    shares = _setting("read_only") == "share"
+    install.install(read_only="share" if shares else "protect", image_cache=_setting("image_cache"))

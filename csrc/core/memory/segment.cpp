@@ -6,12 +6,12 @@
 #include <pthread.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <filesystem>
 #include <random>
 
+#include "core/memory/anonymous_file.h"
 #include "core/memory/leased_storage.h"
 #include "runtime/interpreter.h"
 
@@ -79,12 +79,9 @@ std::shared_ptr<Segment> Segment::create(int64_t slots, int64_t slot_bytes) {
   std::random_device random;
   auto segment = std::make_shared<Segment>(
       Address{getpid(), -1, uint64_t{random()} << 32U | random(), slots, slot_bytes});
-  const int descriptor = memfd_create("torch_dlpack_ext", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+  const int descriptor = create_anonymous_file("torch_dlpack_ext", segment->total_bytes());
   segment->address_.descriptor = segment->descriptor_ = descriptor;
-  // Sealed at its size, it cannot be cut short under a mapping.
-  if (descriptor < 0 || fchmod(descriptor, S_IRUSR | S_IWUSR) != 0 ||
-      ftruncate(descriptor, segment->total_bytes()) != 0 ||
-      fcntl(descriptor, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) != 0) {
+  if (descriptor < 0) {
     refuse_shared_memory(segment->total_bytes());
   }
   segment->commit(0, segment->header_bytes());

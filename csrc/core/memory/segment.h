@@ -1,10 +1,9 @@
 // Memory that a DataLoader worker writes batches to, and that the processes it sends them to map
 // too.
 //
-// A segment is an anonymous file of equal slots, each for one tensor's storage. It has no name, so
-// the kernel frees it with its last mapping however the processes end. Its first pages hold a count
-// for each slot, of the storages over it in any process and of the references to it that are on
-// their way. The worker reuses a slot when that count is zero.
+// A segment is an anonymous file of equal slots, each for one tensor's storage. Its first pages
+// hold a count for each slot, of the storages over it in any process and of the references to it
+// that are on their way. The worker reuses a slot when that count is zero.
 #pragma once
 
 #include <c10/core/Storage.h>

@@ -6,7 +6,7 @@
 #include "runtime/upcalls.h"
 #include "sources/dataset/file_watch.h"
 #include "sources/images/pillow.h"
-#include "sources/protocols/protocols.h"
+#include "sources/images/pixels.h"
 #include "sources/protocols/tensor.h"
 
 namespace tde {
@@ -81,36 +81,6 @@ class PythonWork {
 
   py::object work_;
 };
-
-/// `block` has two or three axes.
-image::Pixels pixels_of(const Block& block, const std::byte* const* lines) {
-  const bool has_channels = block.ndim() == 3;
-  return {.data = block.data,
-          .height = block.shape[0],
-          .width = block.shape[1],
-          .channels = has_channels ? block.shape[2] : 1,
-          .row_stride = block.strides[0],
-          .pixel_stride = block.strides[1],
-          .channel_stride = has_channels ? block.strides[2] : 0,
-          .element = block.element,
-          .lines = lines};
-}
-
-std::optional<ArrayView> view_image(py::handle image, const Traits& traits) {
-  if (traits.kind == Kind::Tensor) {
-    ArrayView view = view_tensor(unpack_tensor(image));
-    if (view.on_host() && !view.empty() && !is_mapped(view.data)) {
-      refuse_closed_map();
-    }
-    return view;
-  }
-  Attempt attempt;
-  std::optional<ArrayView> view = read_array(image, traits, attempt).view;
-  if (!view && attempt.any()) {
-    attempt.raise();
-  }
-  return view;
-}
 
 }  // namespace
 

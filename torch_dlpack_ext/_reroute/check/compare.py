@@ -93,6 +93,8 @@ def difference(theirs: Any, ours: Any, sources: list[Any] | None) -> str | None:
         return f"torch gives {summary(theirs)}; we give {summary(ours)}"
     if isinstance(theirs, torch.Tensor):
         return _tensor_difference(theirs, ours, sources)
+    if is_instance(theirs, "PIL.Image", "Image"):
+        return None if theirs == ours else "the two PIL images differ"
     if isinstance(theirs, str | bytes):
         return None if theirs == ours else f"{theirs[:50]!r} in torch and {ours[:50]!r} here"
     if (

@@ -7,10 +7,11 @@ from typing import Any
 import torch
 
 from ... import _C
-from ..._planning import plan, torch_steps
-from ..._planning.recognising import name_of, users_collator
+from ..._planning import torch_steps
+from ..._planning.recognising import Side, name_of, users_collator
 
 NAME = "DataLoader of "
+COMPOSE = "torchvision's Compose"
 
 
 class LeftToLibrary(Exception):
@@ -53,13 +54,13 @@ class _Generators:
         return [state.tolist() for state in self._states], self._python, numpy
 
 
-def both_ways(fetcher: Any, stock: plan.Side, ours: plan.Side, argument: Any) -> Any:
+def both_ways(fetcher: Any, stock: Side, ours: Side, argument: Any) -> Any:
     """The program gets what `stock` gives first. Each later run of either side is undone."""
-    collator = users_collator(fetcher.collate_fn)
+    collator = fetcher and users_collator(fetcher.collate_fn)
     before = _Generators(collator)
     has_run = False
 
-    def again(side: plan.Side) -> Any:
+    def again(side: Side) -> Any:
         after = _Generators(collator)
         before.restore()
         try:
@@ -77,7 +78,7 @@ def both_ways(fetcher: Any, stock: plan.Side, ours: plan.Side, argument: Any) ->
 
     def by_us(_: object) -> Any:
         if (result := again(ours)) is None:
-            raise LeftToLibrary("install() would leave such a batch to its library")
+            raise LeftToLibrary("install() would leave this to its library")
         return result
 
-    return _C._choose_side(name_for(fetcher), by_stock, by_us, argument)
+    return _C._choose_side(name_for(fetcher) if fetcher else COMPOSE, by_stock, by_us, argument)

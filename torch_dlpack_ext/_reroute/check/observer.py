@@ -103,7 +103,7 @@ class Observer:
         start = perf_counter()
         file = self._file_for(name)
         arguments = [*args, *keywords.values()]
-        collating = name == "default_collate" or name.startswith(loaders.NAME)
+        collating = name in ("default_collate", loaders.COMPOSE) or name.startswith(loaders.NAME)
         try:
             with _silence():
                 obstacle = obstacle_to_repeating(arguments, collating)
@@ -129,6 +129,8 @@ class Observer:
             file.save(start, start)
         return plan.fetch(stock, loaders.both_ways, fetcher, indices)
 
+    attempt = staticmethod(loaders.both_ways)
+
     def _file_for(self, name: str) -> TallyFile:
         frame = sys._getframe(1).f_back
         while frame is not None and frame.f_code.co_filename == install.__file__:
@@ -138,7 +140,7 @@ class Observer:
         key = (
             os.getpid(),
             threading.get_ident(),
-            name if name.startswith(loaders.NAME) else f"{place} {name}",
+            name if name.startswith((loaders.NAME, loaders.COMPOSE)) else f"{place} {name}",
         )
         if key not in self._files:
             self._files[key] = TallyFile(self._folder, key[-1])

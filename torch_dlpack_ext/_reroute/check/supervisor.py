@@ -14,11 +14,11 @@ from .tally import read_spans, read_tallies
 _FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
-def supervise(program: list[str], read_only: str | None) -> int:
+def supervise(program: list[str], settings: dict[str, str]) -> int:
     """Returns the program's exit status if that is not zero, and else 1 if any call differed."""
     launcher = [sys.executable, *sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]]
     with tempfile.TemporaryDirectory(prefix="torch_dlpack_ext-", ignore_cleanup_errors=True) as folder:
-        launch.pass_on(read_only, folder)
+        launch.pass_on(**settings, check_folder=folder)
         start = perf_counter()
         child = subprocess.Popen([*launcher, *program], close_fds=False)
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # The terminal sends Ctrl-C to the child as well.

@@ -7,7 +7,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
     from importlib.machinery import ModuleSpec
     from types import ModuleType
     from typing import Any
@@ -24,16 +24,16 @@ def _activate() -> None:
             print(f"{_PACKAGE} is not in effect in {sys.executable}: {error}", file=sys.stderr)
 
 
-class _AfterTorchLoads:
-    """An import hook. The package imports torch, so when it is imported first, it is the one waited for."""
+class AfterImport:
+    """An import hook, which calls `action` once: when the first of `names` to be imported has loaded."""
 
-    def __init__(self) -> None:
-        self._busy = False
+    def __init__(self, names: "Sequence[str]", action: "Callable[[], None]") -> None:
+        self._names, self._action, self._busy = names, action, False
 
     def find_spec(
         self, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
     ) -> "ModuleSpec | None":
-        if name not in ("torch", _PACKAGE) or self._busy:
+        if name not in self._names or self._busy:
             return None
         from importlib.util import find_spec
 
@@ -50,7 +50,7 @@ class _AfterTorchLoads:
     def _follow(self, loader: "Any") -> None:
         execute = loader.exec_module
 
-        def execute_then_activate(module: "ModuleType") -> None:
+        def execute_then_act(module: "ModuleType") -> None:
             del loader.exec_module
             nested, self._busy = self._busy, True
             try:
@@ -59,13 +59,14 @@ class _AfterTorchLoads:
                 self._busy = nested
             if not nested and self in sys.meta_path:
                 sys.meta_path.remove(self)
-                _activate()
+                self._action()
 
-        loader.exec_module = execute_then_activate
+        loader.exec_module = execute_then_act
 
 
 def arm() -> None:
     if "torch" in sys.modules:  # A .pth file has imported it.
         _activate()
     else:
-        sys.meta_path.insert(0, _AfterTorchLoads())
+        # The package imports torch, so when it is imported first, it is the one waited for.
+        sys.meta_path.insert(0, AfterImport(("torch", _PACKAGE), _activate))
