@@ -48,43 +48,71 @@ inline void saturate(Colour* pixels, int64_t count, float factor) {
   }
 }
 
-/// A circle has 255 of these steps.
-inline int32_t hue_of(int32_t red, int32_t green, int32_t blue, int32_t most, int32_t range) {
+// The compiler would make branches of the choices in a hue, so these are its vectors by name.
+using Lanes = int32_t __attribute__((vector_size(32)));
+using FloatLanes = float __attribute__((vector_size(32)));
+
+inline Lanes least(Lanes one, Lanes other) {
+  return one < other ? one : other;
+}
+inline Lanes greatest(Lanes one, Lanes other) {
+  return one > other ? one : other;
+}
+inline FloatLanes real(Lanes values) {
+  return __builtin_convertvector(values, FloatLanes);
+}
+inline Lanes truncated(FloatLanes values) {
+  return __builtin_convertvector(values, Lanes);
+}
+
+/// A circle has 255 of these steps. A comparison gives -1 where it holds.
+inline Lanes hue_of(Lanes red, Lanes green, Lanes blue, Lanes most, Lanes range) {
   // In sixths of a circle, the hue lies within 1 of its brightest band's, towards the next
   // brightest.
-  const int32_t centre = red == most ? 0 : green == most ? 2 : 4;
-  const int32_t ahead = red == most ? green : green == most ? blue : red;
-  const int32_t behind = red + green + blue - most - ahead;
-  const int32_t side = ahead > behind ? 1 : -1;
-  const float sixths = static_cast<float>(centre + side) +
-                       static_cast<float>(side * (std::max(ahead, behind) - most)) /
-                           static_cast<float>(std::max(range, 1));
-  const int32_t wraps = static_cast<int32_t>(red == most) & static_cast<int32_t>(ahead < behind);
-  return static_cast<int32_t>((sixths / 6 + static_cast<float>(wraps)) * 255);
+  const Lanes centre = (red != most) & (4 + 2 * (green == most));
+  const Lanes ahead = red == most ? green : green == most ? blue : red;
+  const Lanes behind = red + green + blue - most - ahead;
+  const Lanes side = (ahead <= behind) | 1;
+  const FloatLanes sixths =
+      real(centre + side) +
+      real(ahead > behind ? ahead - most : most - behind) / real(range - (range == 0));
+  return truncated((sixths / 6 - real((red == most) & (ahead < behind))) * 255);
 }
 
 /// Goes to hue, saturation and value, as bytes, and back.
-inline void turn_hues(Colour* pixels, int64_t count, int32_t steps) {
-  for (int64_t i = 0; i < count; ++i) {
-    const int32_t red = band_of(pixels[i], 0);
-    const int32_t green = band_of(pixels[i], 1);
-    const int32_t blue = band_of(pixels[i], 2);
-    const int32_t most = std::max(red, std::max(green, blue));
-    const int32_t range = most - std::min(red, std::min(green, blue));
-    const auto saturation = static_cast<int32_t>(static_cast<float>(range) /
-                                                 static_cast<float>(std::max(most, 1)) * 255);
-    const int32_t angle = ((hue_of(red, green, blue, most, range) + steps) & 255) * 6;
+inline Lanes with_hue_turned(Lanes colours, int32_t steps) {
+  const Lanes red = colours & 255;
+  const Lanes green = colours >> 8 & 255;
+  const Lanes blue = colours >> 16 & 255;
+  const Lanes most = greatest(red, greatest(green, blue));
+  const Lanes range = most - least(red, least(green, blue));
+  const FloatLanes depth = real(most * truncated(real(range) / real(most - (most == 0)) * 255));
+  const Lanes angle = ((hue_of(red, green, blue, most, range) + steps) & 255) * 6;
 
-    // Each band is at its brightest within 255 of its own angle, and at its darkest from 510 on.
-    const auto level = [&](int32_t distance) {
-      const auto loss =
-          static_cast<uint32_t>(most * saturation * std::min(std::max(distance - 255, 0), 255));
-      return static_cast<Colour>(most) - (loss + 65025 / 2) / 65025;
-    };
-    pixels[i] = level(765 - std::abs(angle - 765)) |
-                level(765 - std::abs(765 - std::abs(angle - 510))) << 8U |
-                level(765 - std::abs(765 - std::abs(angle - 1020))) << 16U;
+  // Of 1530 in all, a band is at its brightest within 255 of its own angle, and darkest from 510
+  // on.
+  const auto level = [&](int32_t own) {
+    const Lanes apart = greatest(angle - own, own - angle);
+    const Lanes dimming = least(greatest(least(apart, 1530 - apart) - 255, Lanes{}), Lanes{} + 255);
+    // The sum is below 2^24, so it is exact, and the quotient cannot be rounded up to a whole
+    // number.
+    return most - truncated((depth * real(dimming) + 32512) / 65025);
+  };
+  return level(0) | level(510) << 8 | level(1020) << 16;
+}
+
+inline void turn_hues(Colour* pixels, int64_t count, int32_t steps) {
+  const auto turn = [&](int64_t first, size_t bytes) {
+    Lanes colours{};
+    std::memcpy(&colours, pixels + first, bytes);
+    colours = with_hue_turned(colours, steps);
+    std::memcpy(pixels + first, &colours, bytes);
+  };
+  constexpr int64_t kAtOnce = sizeof(Lanes) / sizeof(Colour);
+  for (int64_t i = 0; i + kAtOnce <= count; i += kAtOnce) {
+    turn(i, sizeof(Lanes));
   }
+  turn(count - count % kAtOnce, count % kAtOnce * sizeof(Colour));
 }
 
 }  // namespace tde::image::loops

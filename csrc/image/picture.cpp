@@ -94,6 +94,13 @@ void Picture::finish_resizing() {
 template <class Write>
 void Picture::for_each_run(Write write) const {
   const auto* const fill = reinterpret_cast<const std::byte*>(&fill_);
+  if (rows_.is_plain() && columns_.is_plain() && source_.lines == nullptr &&
+      source_.row_stride == source_.width * source_.pixel_stride &&
+      columns_.size() == source_.width) {
+    write(0, PixelRun{source_.row(rows_.runs()[0].start), rows_.size() * source_.width,
+                      source_.pixel_stride, source_.channel_stride});
+    return;
+  }
   int64_t place = 0;
   for (const Line::Run rows : rows_.runs()) {
     for (int64_t i = 0; i < rows.count; ++i) {

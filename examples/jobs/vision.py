@@ -1,7 +1,7 @@
 """torchvision's own datasets and transforms, as most training scripts have them, with no edits.
 
-MNIST and CIFAR have batches of 128, and random pixels in the shape and the layout of the real data. The folders
-have the JPEG files of images.py, in batches of 32.
+MNIST and CIFAR have batches of 128, and random pixels in the shape and layout of the real data. The
+folders have the JPEG files of images.py, in batches of 32.
 """
 
 import time

@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import socket
 from itertools import islice
 from pathlib import Path
 
@@ -13,7 +12,7 @@ import pytest
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torchdata.stateful_dataloader import StatefulDataLoader
-from ways import ROWS, ours, plain, usual
+from ways import ROWS, ours, plain, torchrun, usual
 
 import torch_dlpack_ext as tde
 
@@ -22,12 +21,16 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*fork", "ignore:.*set_vital")
 
 @pytest.mark.parametrize("program", ["with_ddp", "with_accelerate", "with_lightning"])
 def test_two_ranks_under_torchrun(program, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as unused:
-        port = unused.getsockname()[1]
-    torchrun = ["torchrun", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
     script = Path(__file__).with_name("ranks.py")
     isolated.output(
-        "-m", "torch_dlpack_ext", *torchrun, script, program, tmp_path, env={"GLOO_SOCKET_IFNAME": "lo"}
+        "-m",
+        "torch_dlpack_ext",
+        "torchrun",
+        *torchrun(),
+        script,
+        program,
+        tmp_path,
+        env={"GLOO_SOCKET_IFNAME": "lo"},
     )
 
     first, second = (json.loads((tmp_path / rank).read_text()) for rank in "01")

@@ -1,5 +1,6 @@
 """One dataset of ragged rows, loaded as most programs would, and with this package."""
 
+import socket
 from functools import partial
 
 import torch
@@ -30,3 +31,9 @@ def ours(kind=DataLoader, length=None, **options):
 def plain(batch):
     assert {value.dtype for value in batch.values()} == {torch.int64}
     return {key: value.tolist() for key, value in batch.items()}
+
+
+def torchrun():
+    """Its options for two ranks on this machine."""
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        return ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={unused.getsockname()[1]}"]
