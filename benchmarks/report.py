@@ -1,4 +1,4 @@
-"""Rows as Markdown, and the parts of the manual that hold them."""
+"""Rows as Markdown, and the page that holds them."""
 
 import os
 import platform
@@ -15,7 +15,6 @@ TABLE_HEAD = (
     "| Work | Peer | Ours | Peer's | Ratio | Target | Met | Of memcpy |\n|---|---|--:|--:|--:|--:|---|--:|"
 )
 SHORTFALL_HEAD = "| Group | Rows |\n|---|---|"
-MAIN_PAGE, TABLES_PAGE = "performance.md", "benchmarks.md"
 SCALES = {
     "seconds": ((1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")),
     "bytes": ((1e6, "MB"), (1e3, "kB"), (1, "B")),
@@ -89,18 +88,12 @@ def environment() -> str:
     )
 
 
-def page_of(group: str) -> str:
-    return MAIN_PAGE if group == "jobs" else TABLES_PAGE
-
-
 def shortfall_table(title: str, rows: Iterable[tuple[str, Row]]) -> str:
     """It names the rows, whose figures stand in their own tables."""
     works: dict[str, list[str]] = {}
     for group, row in rows:
         works.setdefault(group, []).append(row.work)
-    lines = [
-        f"| [{group}]({page_of(group)}#{group}) | {'<br>'.join(names)} |" for group, names in works.items()
-    ]
+    lines = [f"| [{group}](#{group}) | {'<br>'.join(names)} |" for group, names in works.items()]
     return "\n".join([f"{title}:\n", SHORTFALL_HEAD, *lines]) if lines else f"{title}: none."
 
 
@@ -128,13 +121,10 @@ def replace_between_markers(page: Path, parts: Mapping[str, str]) -> None:
     page.write_text(text, encoding="utf-8")
 
 
-def rewrite_pages(docs: Path, run: Run, captions: Mapping[str, str]) -> None:
-    jobs = "\n".join([captions["jobs"], "", TABLE_HEAD, *map(table_line, run.tables["jobs"])])
-    replace_between_markers(docs / MAIN_PAGE, {"environment": run.environment, "jobs": jobs})
+def rewrite_page(page: Path, run: Run, captions: Mapping[str, str]) -> None:
     figures = "\n".join(
         line
-        for group, rows in run.tables.items()
-        if group != "jobs"
+        for group, rows in sorted(run.tables.items(), key=lambda each: each[0] not in ("jobs", "planning"))
         for line in (table_opening(group, captions[group]), *map(table_line, rows))
     )
-    replace_between_markers(docs / TABLES_PAGE, {"losses": losses(run), "figures": figures})
+    replace_between_markers(page, {"environment": run.environment, "losses": losses(run), "figures": figures})

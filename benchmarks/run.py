@@ -21,7 +21,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)}; default all")
     parser.add_argument("-k", dest="text", default="", help="only the rows whose name contains TEXT")
     parser.add_argument("--quick", action="store_true", help="take few samples and skip the largest inputs")
-    parser.add_argument("--write", action="store_true", help="update the tables and the chart in docs/")
+    parser.add_argument("--write", action="store_true", help="update RESULTS.md, and the chart in docs/")
     parser.add_argument("--rewrite", action="store_true", help="as --write, from the last full run's rows")
     arguments = parser.parse_args()
     arguments.full = not (arguments.groups or arguments.text or arguments.quick)
@@ -69,7 +69,7 @@ def main() -> None:
     if arguments.write or arguments.rewrite:
         import chart  # Only the page needs matplotlib.
 
-        report.rewrite_pages(DOCS, run, CAPTIONS)
+        report.rewrite_page(ROOT / "benchmarks" / "RESULTS.md", run, CAPTIONS)
         chart.draw(DOCS / "performance.svg", run.tables)
 
 

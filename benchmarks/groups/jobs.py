@@ -5,7 +5,8 @@ contender. `usual` is what most programs do, and `by_hand` is the fastest code w
 `install()` alone, ours is the usual code, unchanged. "Index tensors" has a sampler that yields a tensor for
 each batch. "One changed import" has our collator for transformers on Hugging Face's own dataset, and "general
 collator" has `Collator` in its place, on ours. The garbage collector runs, as it does in a job. Only the rows
-that say so include a model's step.
+that say so include a model's step. A cached job is timed from its second epoch,
+and its ways do not take turns.
 """
 
 import gc

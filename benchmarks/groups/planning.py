@@ -41,7 +41,7 @@ def tokens(lengths: Any, dtype: Any = np.int32, below: int = WORDS) -> Any:
     return ragged(lengths, np.random.default_rng(0).integers(below, size=sum(lengths), dtype=dtype))
 
 
-def under_trainer(collator: str, labels: str, target: float, work: str, **options: Any) -> Row:
+def under_trainer(collator: str, labels: str, target: float, options: Any, work: str) -> Row:
     import transformers
     from tokenizers import Tokenizer, models
 
@@ -106,7 +106,7 @@ def benchmarks() -> Iterator[Probe]:
         ("Causal language modelling, padded", "DataCollatorForLanguageModeling", "none", 25, {"mlm": False}),
         ("Masked language modelling", "DataCollatorForLanguageModeling", "none", 13, {}),
     ):
-        yield Probe(work, partial(under_trainer, collator, labels, target, **options))
+        yield Probe(work, partial(under_trainer, collator, labels, target, options))
     yield Probe("Whisper's features, after `with_format('torch')` alone", whisper)
     yield Probe("`TensorDataset`s under `random_split` and `ConcatDataset`, in batches of 4,096", tables)
     yield Probe("A loader of which nothing is recognised", unknown)

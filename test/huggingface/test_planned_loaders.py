@@ -206,7 +206,7 @@ def test_the_usual_loaders_make_no_sample(name, kind):
         return DataLoader(data, 4, True, collate_fn=COLLATORS[name]())
 
     assert len(assert_unchanged(make, epochs=2)) == 8
-    assert tde.explain(make()) == (["Dataset", name], {})
+    assert tde.explain(make())[:2] == (["Dataset", name], {})
     slow = {"_getitem", "_pad", "torch_default_data_collator", "get_special_tokens_mask", "_read"}
     assert calls_made(make()) & slow
     with installed():
@@ -383,3 +383,51 @@ def test_check_compares_each_loader_and_leaves_its_draws_alone(tmp_path):
     assert (done.returncode, done.stdout) == (0, printed.getvalue()), done.stderr
     assert re.search(r" 8  DataLoader of a Dataset with DataCollatorForLanguageModeling", done.stderr)
     assert "Left as it is: <lambda>: it is not a collator that we know" in done.stderr
+
+
+def test_a_patch_to_the_formatter_shows_in_the_next_batch(monkeypatch):
+    from datasets.formatting.torch_formatter import TorchFormatter
+
+    stock = TorchFormatter._tensorize
+
+    def make():
+        monkeypatch.setattr(TorchFormatter, "_tensorize", stock)
+        return DataLoader(datasets.Dataset.from_dict({"x": [[0.5, 1.0]] * 16}).with_format("torch"), 4)
+
+    def patch(loader):
+        monkeypatch.setattr(TorchFormatter, "_tensorize", lambda *given: stock(*given).double())
+
+    assert_unchanged(make, patch)
+
+
+def test_a_probe_runs_none_of_the_users_code(monkeypatch):
+    class Varying(transformers.DataCollatorForLanguageModeling):
+        mlm_probability = property(lambda self: random.uniform(0.1, 0.9), lambda self, value: None)
+
+    class Drawing(transformers.PreTrainedTokenizerFast):
+        def get_special_tokens_mask(self, ids, **options):
+            return [int(random.random() < 0.5) for _ in ids]
+
+    data = datasets.Dataset.from_dict({"input_ids": [[5, 6, 7], [8, 9]] * 6})
+    base = transformers.DataCollatorForLanguageModeling
+    for collator in (Varying(tokenizer(mask_token="word2")), base(tokenizer(Drawing, mask_token="word2"))):
+        monkeypatch.setitem(recognising.verdicts, base, None)
+        assert_unchanged(lambda collator=collator: DataLoader(data, 4, collate_fn=collator))
+        assert recognising.verdicts[base] is None
+
+
+@pytest.mark.parametrize(
+    "batches",
+    [
+        [(0, 1), (3, 2)],
+        np.arange(4, dtype="i4").reshape(2, 2),
+        torch.arange(4).view(2, 2),
+        [list(torch.arange(3))],
+    ],
+)
+def test_other_holders_of_rows(batches):
+    data = datasets.Dataset.from_dict({"x": [0.5, 1.5, 2.5, 3.5]})
+    for each in (data, torch.utils.data.TensorDataset(torch.arange(4))):
+        assert len(assert_unchanged(lambda each=each: DataLoader(each, batch_sampler=batches))) == len(
+            batches
+        )

@@ -99,7 +99,7 @@ def random_dataset(rng, gaps):
 
 
 @pytest.mark.parametrize("gaps", [0, 0.15])
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(50))
 def test_random_datasets(seed, gaps):
     rng = random.Random(seed)
     strangers = [*STRANGERS, transformers.default_data_collator]

@@ -13,7 +13,8 @@ import torch_dlpack_ext as tde
 from torch_dlpack_ext import _C
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
+RESULTS = ROOT / "benchmarks" / "RESULTS.md"
+PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md")), RESULTS]
 EXAMPLES = sorted(ROOT.glob("examples/*.py"))
 PUBLIC_FUNCTIONS = [name for name in tde.__all__ if inspect.isroutine(getattr(tde, name))]
 STUBS = ast.parse((isolated.BUILD / "_C.pyi").read_text(encoding="utf-8"))
@@ -63,11 +64,11 @@ def test_links_lead_to_headings(page):
         assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
-def test_each_figure_of_the_readme_is_on_the_performance_page():
+def test_each_figure_of_the_readme_is_among_the_results():
     speed = text_of(ROOT / "README.md").partition("## Speed")[2].partition("\n## ")[0]
-    figures, page = re.findall(r"\d[\d.]*%?", speed), text_of(ROOT / "docs" / "performance.md")
+    figures, page = re.findall(r"\| (\d[\d.]*)\N{MULTIPLICATION SIGN}", speed), text_of(RESULTS)
     assert figures
-    assert [each for each in figures if (f" {each} " if "%" in each else f"| {each}x |") not in page] == []
+    assert [each for each in figures if f"| {each}x |" not in page] == []
 
 
 @pytest.mark.parametrize("name", tde.__all__)
@@ -107,7 +108,7 @@ def definitions(body):
 def callable_stubs():
     """Each stub that users can call, with what it describes."""
     for stub in definitions(STUBS.body):
-        if isinstance(stub, ast.ClassDef):
+        if isinstance(stub, ast.ClassDef) and stub.name not in ("_Recipe", "_Pipeline", "_SharedStore"):
             for method in definitions(stub.body):
                 yield pytest.param(method, getattr(getattr(_C, stub.name), method.name), id=method.name)
         elif not stub.name.startswith("_"):

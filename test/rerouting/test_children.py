@@ -66,7 +66,7 @@ def test_a_command_is_found_beside_this_python_or_by_its_path(tmp_path):
 def child(tmp_path, monkeypatch):
     """Runs code as a launched program's child that has only the modules in `tmp_path`."""
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    launch.pass_on(None)
+    launch.pass_on()
     isolate = "import sys; sys.path[:] = [x for x in sys.path if 'site-packages' not in x]\n"
 
     def run(code):

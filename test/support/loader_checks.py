@@ -67,7 +67,7 @@ def assert_unchanged(make, between=None, epochs=1, **options):
         found = history(make, between, epochs)
     for at, (ours, theirs) in enumerate(itertools.zip_longest(found, expected)):
         if ours != theirs and type in (type(ours), type(theirs)):
-            # The constructors take and refuse a few calls otherwise than torch, as docs/differences.md lists.
+            # The constructors take and refuse a few calls otherwise than torch, as docs/sources.md lists.
             with installed():
                 for each in (*install._FETCHES, *install._COMPOSES):
                     each.restore()

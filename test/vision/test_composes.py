@@ -280,3 +280,24 @@ def test_the_launcher_reaches_a_later_import_and_checks_each_call(tmp_path):
     done = isolated.python("-m", "torch_dlpack_ext", "--check", tmp_path / "serve.py")
     assert done.returncode == 0, done.stderr
     assert "  4  torchvision's Compose" in done.stderr
+
+
+def test_the_sign_of_a_zero_counts():
+    for zero in (0.0, -0.0):
+        assert_unchanged(
+            lambda zero=zero: samples(v1.Compose([v1.ToTensor(), v1.RandomErasing(1, value=zero)]))
+        )
+
+
+def test_a_file_that_no_step_touches_stays_unread():
+    photo(0).save(file := io.BytesIO(), "JPEG")
+    with installed():
+        assert all(v1.Compose([v1.RandomHorizontalFlip(0)])(Image.open(file)).tile for _ in range(3))
+
+
+def test_a_replaced_kernel_of_v2_is_followed(monkeypatch):
+    transform = v2.Compose([v2.RandomHorizontalFlip(1), v2.ToImage()])
+    before = assert_unchanged(lambda: samples(transform))
+    kernels = v2.functional._utils._KERNEL_REGISTRY[v2.functional.horizontal_flip]
+    monkeypatch.setitem(kernels, Image.Image, lambda image: image.rotate(9))
+    assert assert_unchanged(lambda: samples(transform)) != before

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import isolated
+import numpy as np
 import pytest
 from imaging import ending, noise, photo, write_folder
 from loader_checks import assert_unchanged, history, installed
@@ -227,3 +228,16 @@ def test_the_launchers_option():
     )
     done = isolated.python("-m", "torch_dlpack_ext", "--image-cache=big", "python")
     assert done.returncode == 2 and "found 'big'" in done.stderr
+
+
+def test_a_file_that_is_edited_through_a_memory_map(data):
+    overwrite(path := data.samples[0][0], 0)
+
+    def epochs():
+        pixels = np.memmap(path, mode="r+", offset=54)
+        for level in (3, 200):
+            pixels[:] = level
+            time.sleep(0.05)
+            yield from DataLoader(data, 8)
+
+    assert_unchanged(epochs, image_cache="1M")

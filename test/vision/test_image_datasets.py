@@ -3,6 +3,7 @@
 import os
 import random
 import threading
+from pathlib import Path
 
 import isolated
 import numpy as np
@@ -11,7 +12,7 @@ import torch
 from imaging import ending, in_memory, noise, random_transform, write_folder
 from loader_checks import assert_unchanged, installed
 from PIL import Image, ImageFile
-from torch.utils.data import ConcatDataset, DataLoader, Subset, random_split
+from torch.utils.data import ConcatDataset, DataLoader, Subset, SubsetRandomSampler, random_split
 from torchvision import datasets
 from torchvision import transforms as v1
 
@@ -194,6 +195,39 @@ def test_check_compares_whole_batches(folder, tmp_path):
     done = isolated.python("-m", "torch_dlpack_ext", "--check", tmp_path / "train.py")
     assert done.returncode == 0, done.stderr
     assert (
-        "  2  DataLoader of a ImageFolder" in done.stderr.replace(" an ", " a ")
+        "  2  DataLoader of an ImageFolder (RandomResizedCrop, ToTensor)" in done.stderr
         and "--image-cache" in done.stderr
     )
+
+
+def test_the_readme_has_the_real_output_of_explain():
+    transform = v1.Compose([v1.RandomCrop(32, padding=4), v1.RandomHorizontalFlip(), *ending()])
+    printed = tde.explain(DataLoader(in_memory("CIFAR10", transform), 4))
+    assert f"```text\n{printed}\n```" in (Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8")
+
+
+def test_a_sampler_of_tensors(folder, whole):
+    data = datasets.ImageFolder(folder, training())
+    assert_unchanged(lambda: DataLoader(data, 4, sampler=SubsetRandomSampler(torch.randperm(8))))
+    assert whole == [True] * 2
+
+
+@pytest.mark.parametrize("cache", [None, "1M"])
+@pytest.mark.parametrize("what", ["size", "transform"])
+def test_a_change_in_the_middle_of_a_batch(what, cache, folder, threads, whole):
+    def make():
+        def grow(value):
+            first.size = [first.size[0] + 1] if what == "size" else first.size
+            data.transform = data.transform if what == "size" else v1.CenterCrop(5)
+            return value
+
+        first = v1.Resize([9])
+        data = datasets.ImageFolder(folder, v1.Compose([first, grow]))
+        return DataLoader(data, 4, collate_fn=list)
+
+    assert_unchanged(make, epochs=2, image_cache=cache)
+
+
+def test_an_argument_that_torchvision_refuses():
+    transform = v1.Compose([v1.Resize(20, "bicubic"), v1.ToTensor()])
+    assert TypeError in assert_unchanged(lambda: DataLoader(in_memory("CIFAR10", transform), 4))

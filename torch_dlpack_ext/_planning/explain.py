@@ -51,7 +51,7 @@ def explained(dataset: Any, collate_fn: Any, makes_batches: bool) -> Explanation
     if "torchvision.transforms" in sys.modules:
         found = _with_transforms(leaves, found)
     name = name_of(users_collator(collate_fn))
-    step = plan.step_for(collate_fn, is_from_hub=plan.is_hub(first) and not found.left)
+    step = plan.step_for(collate_fn, is_from_hub=plan.is_hub(first) and not found.left and len(leaves) == 1)
     if (
         callable(step)
         or isinstance(collate_fn, Collator)
@@ -86,7 +86,7 @@ def _explain_dataset(dataset: Any, first: Any, collate_fn: Any, found: Explanati
     elif isinstance(dataset, View):
         reason = None
     elif plan.is_hub(dataset) or plan.is_vision(dataset) or torch_steps.holds_tensors(dataset):
-        reason = "it is joined with a dataset of another kind"
+        reason = "it is inside a StackDataset, or is joined with a dataset of another kind"
     else:
         reason = "its own code makes its samples; if it only indexes arrays or tables, use a Dataset of those"
     if reason is None:

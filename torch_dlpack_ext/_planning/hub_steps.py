@@ -23,8 +23,8 @@ from .recognising import (
     DISAGREES,
     PROBED_ROWS,
     first_few,
-    is_own,
     own_method,
+    patched_class,
     patched_function,
     probe,
     verdicts,
@@ -126,10 +126,16 @@ def _obstacle_in_code(data: Any) -> str | None:
     if kind not in _FORMATTERS:
         return f"its format is {kind!r}; use none, 'torch' or 'numpy'"
     formatter = _FORMAT_TYPES[kind]
-    if not (
-        is_own(formatter.format_batch, _FORMATTERS[kind]) and is_own(formatter.format_row, _FORMATTERS[kind])
-    ):
+    if formatter.__module__ != _FORMATTERS[kind]:
         return f"the formatter for {kind!r} has been replaced"
+    for each in (
+        formatter,
+        formatting.Formatter,
+        formatting.PythonArrowExtractor,
+        formatting.NumpyArrowExtractor,
+    ):
+        if reason := patched_class(each, "datasets"):
+            return reason
     module = datasets.arrow_dataset
     if module.query_table is not formatting.query_table or module.format_table is not formatting.format_table:
         return f"a function of {module.__name__} has been replaced"

@@ -101,24 +101,18 @@ def _gathered(dataset: Any, stock: Side, indices: Any) -> Any:
 
 
 def _of_images(fetcher: Any, stock: Side, attempt: Attempt, indices: Any) -> Any:
-    vision = vision_datasets()
-
-    def whole(rows: Any) -> Any:
-        pieces = torch_steps.pieces_of(fetcher.dataset, rows)
-        sources = pieces and vision.sources_of(pieces)
-        return vision.whole(pieces, sources) if sources and all(each.is_whole for each in sources) else None
-
-    if torch_steps.is_default_collate(fetcher.collate_fn) and not torch_steps.obstacle_in_default_collate():
-        if attempt is not ours_first:
-            return attempt(fetcher, stock, whole, indices)
-        if (batch := workers.for_this_process(whole, indices)) is not None:
-            return batch
-    pieces = torch_steps.pieces_of(fetcher.dataset, indices) if attempt is ours_first else None
+    vision, pieces = vision_datasets(), torch_steps.pieces_of(fetcher.dataset, indices)
+    if not (sources := pieces and vision.sources_of(pieces)):
+        return stock(indices)
     if (
-        pieces
-        and all(vision.is_folder(each.dataset) for each in pieces)
-        and (sources := vision.sources_of(pieces))
+        all(each.is_whole for each in sources)
+        and torch_steps.is_default_collate(fetcher.collate_fn)
+        and not torch_steps.obstacle_in_default_collate()
     ):
+        whole = functools.partial(vision.whole, pieces)
+        return attempt(fetcher, stock, lambda _: workers.for_this_process(whole, sources), indices)
+    # A check cannot run unknown code twice, and so compares only what each Compose fuses.
+    if attempt is ours_first and all(each.paths for each in sources):
         return fetcher.collate_fn(vision.samples(pieces, sources))
     return stock(indices)
 

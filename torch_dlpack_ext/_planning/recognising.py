@@ -63,6 +63,24 @@ def is_own(function: object, module: str) -> bool:
     return getattr(function, "__globals__", None) is vars(sys.modules[module])
 
 
+def is_from(function: Any, *packages: str) -> bool:
+    """Whether it was defined there. A wrapper may have copied the names, but not the globals."""
+    return str(getattr(function, "__globals__", {}).get("__name__")).partition(".")[0] in packages
+
+
+_unpatched: dict[type, dict[str, Any]] = {}
+
+
+def patched_class(kind: type, package: str) -> str | None:
+    """Why the methods that the package gave it cannot be relied on, or None."""
+    if vars(kind) != _unpatched.get(kind):
+        for name, value in vars(kind).items():
+            if callable(value) and not isinstance(value, type | staticmethod) and not is_from(value, package):
+                return f"{kind.__name__}.{name} has been replaced"
+        _unpatched[kind] = dict(vars(kind))
+    return None
+
+
 def patched_function(module: str, names: Iterable[str]) -> str | None:
     """Why the module's functions cannot be relied on, or None. A version may lack some of them."""
     present = vars(sys.modules[module])

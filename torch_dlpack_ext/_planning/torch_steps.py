@@ -63,11 +63,20 @@ def _look_up(table: Any, rows: list[Any]) -> Any:
 
 
 def _as_ints(rows: Any) -> Any:
-    """A sampler or a Subset's list may hold NumPy's integers. Any other row is left to be refused later."""
+    """A sampler or a Subset may hold NumPy's or torch's integers. Any other row is refused later."""
+    if type(rows) is list and rows and type(rows[0]) is int:
+        return rows
     np = sys.modules.get("numpy")
-    if np and type(rows) is list and rows and type(rows[0]) is np.int64:
-        return [int(row) if type(row) is np.int64 else row for row in rows]
-    return rows
+    is_array = type(rows) is torch.Tensor or (np and type(rows) is np.ndarray)
+    if type(rows) not in (list, tuple) and not (is_array and rows.ndim == 1):
+        return None
+    numbers = (np.int64, np.int32) if np else ()
+
+    def is_integer(row: Any) -> bool:
+        is_tensor = type(row) is torch.Tensor and row.ndim == 0 and row.is_cpu
+        return row.dtype in (torch.int64, torch.int32) if is_tensor else type(row) in numbers
+
+    return [int(row) if is_integer(row) else row for row in rows]
 
 
 def pieces_of(dataset: Any, rows: Any, places: list[int] | None = None) -> list[Piece] | None:
@@ -105,6 +114,8 @@ def obstacle_in_tensors(dataset: Any) -> str | None:
     for each in dataset.tensors if is_dataset else (dataset,):
         if type(each) is not torch.Tensor:
             return f"it holds a {type(each).__name__}, and not a plain tensor"
+        if each.layout != torch.strided:
+            return "a tensor is sparse"
         if not each.is_cpu or each.requires_grad:
             return "a tensor is on a device or requires grad; index it with a whole batch's rows at once"
     return None

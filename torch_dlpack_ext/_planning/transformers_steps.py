@@ -20,6 +20,7 @@ from .recognising import (
     Forwarding,
     Step,
     first_few,
+    is_from,
     own_method,
     patched_function,
     probe,
@@ -111,10 +112,10 @@ def step_for(collator: Any, is_from_hub: bool) -> Step | str | None:
         base = next((each for each in _STEPS if isinstance(collator, each)), None)
         if base is None:
             return None
-        reason = own_method(collator, base, _METHODS) or _obstacle_in_options(collator)
+        reason = own_method(collator, base, _METHODS) or _obstacle_in_options(collator, base)
     if base is library.DefaultDataCollator and not is_from_hub:
         return (
-            "it gains only from the faster constructors, as its samples are not from a Hugging Face dataset"
+            "it gains only from the faster constructors, as its samples are not from one Hugging Face dataset"
         )
     if verdicts.get(base) is False:
         return DISAGREES
@@ -143,14 +144,22 @@ def _step_for_removing(collator: Any) -> Step | str | None:
     return step
 
 
-def _obstacle_in_options(collator: Any) -> str | None:
+def _obstacle_in_options(collator: Any, base: type) -> str | None:
+    for kind in type(collator).__mro__[: type(collator).__mro__.index(base)]:
+        for name, value in vars(kind).items():
+            if isinstance(value, property) or name in ("__getattr__", "__getattribute__"):
+                return f"its class computes its {name}"
     if collator.return_tensors != "pt":
         return f"its return_tensors is {collator.return_tensors!r}, and not 'pt'"
     if getattr(collator, "whole_word_mask", False):
         return "it masks whole words"
-    tokenizer = getattr(collator, "tokenizer", None)
+    tokenizer: Any = getattr(collator, "tokenizer", None)
     if tokenizer is not None and own_method(tokenizer, PreTrainedTokenizerBase, ("pad", "_pad")):
         return f"its {type(tokenizer).__name__} pads in a way of its own"
+    if getattr(collator, "mlm", False) and not is_from(
+        getattr(tokenizer.get_special_tokens_mask, "__func__", None), "transformers"
+    ):
+        return f"its {type(tokenizer).__name__} finds special tokens in a way of its own"
     return None
 
 

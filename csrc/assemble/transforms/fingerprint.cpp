@@ -2,6 +2,8 @@
 
 #include <c10/util/SmallVector.h>
 
+#include <cmath>
+
 namespace tde::transforms {
 namespace {
 
@@ -15,6 +17,9 @@ class Fingerprint {
     if (PyFloat_CheckExact(object) || PyLong_CheckExact(object) || PyBool_Check(object) ||
         PyUnicode_CheckExact(object)) {
       keep(object);
+      if (PyFloat_CheckExact(object) && std::signbit(PyFloat_AS_DOUBLE(object))) {
+        keep(Py_True);  // To Python, -0.0 equals 0.0.
+      }
     } else if (depth > kDeepest || parts_.size() > kMostParts) {
       is_whole_ = false;
     } else if (PyList_CheckExact(object) || PyTuple_CheckExact(object)) {

@@ -53,13 +53,14 @@ def widths(value: Any) -> list[int]:
     return (integers(value, "padding", (1, 2, 4), least=-_LONGEST_SIDE) * 4)[:4]
 
 
-def filter_of(own: dict[str, Any]) -> str:
+def filter_of(own: dict[str, Any], is_v2: bool) -> str:
     if own.get("antialias") is False:
         raise Left("torchvision warns that it ignores antialias=False for a PIL image; leave that out")
     given = own["interpolation"]
     name = given.value if isinstance(given, enum.Enum) else given
     names = {"nearest-exact": "nearest", 0: "nearest", 2: "bilinear", 3: "bicubic"}
-    if type(name) not in (str, int) or (name := names.get(name, name)) not in names.values():
+    is_taken = type(name) in (str, int) and (is_v2 or type(given) is not str)
+    if not is_taken or (name := names.get(name, name)) not in names.values():
         raise refuse("interpolation", given)
     return str(name)
 

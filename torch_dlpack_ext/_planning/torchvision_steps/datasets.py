@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -49,9 +49,9 @@ def is_folder(dataset: object) -> bool:
 
 def _images_of(dataset: Any, layout: Layout) -> Any:
     """With the axes (image, height, width), and one more for colours. None if they are in another form."""
-    data = dataset.data
-    if type(data) is not layout.holder:
+    if type(dataset.data) is not layout.holder:
         return None
+    data = vars(dataset)["data"]
     if layout.holder is torch.Tensor:
         is_plain = data.is_cpu and data.layout == torch.strided
         return data if is_plain and data.dtype is torch.uint8 and data.ndim == 3 else None
@@ -129,7 +129,7 @@ class Source:
             and table.dtype is torch.int64
             and table.ndim == 1
         ):
-            self.labels = (_C._gather_tensors([((table,), rows, None)]) or [None])[0]
+            self.labels = next(iter(_C._gather_tensors([((table,), rows, None)]) or ()), None)
         if self.labels is None:
             self.labels = (
                 [int(table[row]) for row in rows] if layout.makes_ints else [table[row] for row in rows]
@@ -145,6 +145,17 @@ class Source:
     @functools.cached_property
     def after_prefix(self) -> Run | None:
         return runs.run_of(self.steps[self.prefix.run.steps :])
+
+    def is_as_it_was(self, at: int) -> bool:
+        """Code that we don't know may change the dataset or its transform in the middle of a batch."""
+        steps = runs.flattened(self.dataset.transform)
+        path, label = self.dataset.samples[self.rows[at]]
+        return (
+            list(map(id, steps)) == list(map(id, self.steps))
+            and runs.run_of(steps) is self.run
+            and os.fsdecode(path) == self.paths[at]
+            and (label is self.labels[at] or type(self.dataset.samples) is np.ndarray)
+        )
 
     def finished(self, loaded: files.Loaded) -> Any:
         return runs.apply(
@@ -190,6 +201,9 @@ def samples(pieces: list[Piece], sources: list[Source]) -> list[Any]:
     order, made = _in_order(pieces, sources), []
     with _loaded(order) as images:
         for (source, at), loaded in zip(order, images, strict=True):
+            if not source.is_as_it_was(at):
+                made.append(source.dataset[source.rows[at]])
+                continue
             image, label, change = source.finished(loaded), source.labels[at], source.dataset.target_transform
             made.append((image, label if change is None else change(label)))
     return made
@@ -207,7 +221,7 @@ def _collated_labels(labels: Any) -> Any:
     try:
         if kinds == {int}:
             return _C.stack(labels, dtype=torch.int64, device="cpu")
-        return default_collate(tuple(labels)) if is_plain else None
+        return default_collate(cast(Any, tuple(labels))) if is_plain else None
     except (TypeError, ValueError, RuntimeError, OverflowError):
         return None
 
@@ -246,7 +260,7 @@ def _stacked(order: list[tuple[Source, int]], from_files: Iterator[files.Loaded]
             )
         else:
             pixels = source.images[source.rows[at]]
-            shape = (1 if pixels.ndim == 2 else 3, *pixels.shape[:2])
+            shape = (1 if pixels.ndim == 2 else 3, pixels.shape[0], pixels.shape[1])
         assert run is not None
         if (recipe := run.pipeline.draw(*shape, None)) is None:
             apart[place] = source.finished(loaded) if source.paths else source.dataset[source.rows[at]][0]

@@ -9,6 +9,7 @@ import torch
 
 from .. import image_cache
 from ..recognising import name_of
+from ..torch_steps import Piece
 from . import datasets, runs
 from .transforms import TABLE, kind_of
 
@@ -29,13 +30,14 @@ def steps_of(transform: Any) -> Iterator[tuple[str, str | None]]:
             yield name_of(steps[at]), reason
             at += 1
         if run is not None and run.classes is not None:
-            yield from ((name_of(step), "it gets a tensor from a step that is left") for step in steps[at:])
-            return
+            while at < len(steps) and name_of(steps[at - 1]) != "ToPILImage":
+                yield name_of(steps[at]), "it gets a tensor from a step that is left"
+                at += 1
 
 
 def composes_in(dataset: Any) -> list[Any]:
     """Those that a dataset of the program's own has as attributes, and so is likely to call."""
-    kinds = ((each, kind_of(type(each))) for each in getattr(dataset, "__dict__", {}).values())
+    kinds = ((each, kind_of(each.__class__)) for each in getattr(dataset, "__dict__", {}).values())
     return [each for each, kind in kinds if kind is not None and kind.row is TABLE["Compose"]]
 
 
@@ -53,7 +55,7 @@ def bytes_to_cache(dataset: Any) -> int:
     samples = dataset.samples
     some = range(0, len(samples), len(samples) // _FILES_FOR_AN_ESTIMATE + 1)
     sizes = []
-    for source in filter(None, (datasets.sources_of([datasets.Piece(dataset, [row], None)]) for row in some)):
+    for source in filter(None, (datasets.sources_of([Piece(dataset, [row], None)]) for row in some)):
         (path,) = source[0].paths
         if os.path.isfile(path):
             pixels = os.path.getsize(path) * _PIXELS_PER_BYTE.get(os.path.splitext(path)[1].lower(), 1 / 3)

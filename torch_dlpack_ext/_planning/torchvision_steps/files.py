@@ -5,9 +5,11 @@ import functools
 import io
 import os
 import pickle
+import stat
 import struct
 import time
 import types
+import zlib
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -20,15 +22,15 @@ from torchvision.datasets import folder
 
 from ... import _C
 from .. import image_cache
-from ..recognising import DISAGREES, patched_function, verdicts
+from ..recognising import DISAGREES, is_from, patched_function, verdicts
 from .fusing import SAME_INFO, Run, image_of, noise
-from .transforms import is_from
 
 # For a smaller file, most of the time goes on Python's code, and threads would only wait for each other.
 _BYTES_FOR_THREADS = 8192
 _HEAD = struct.Struct("4q")
 """An entry of the cache has the height, width and channels and the length of the pickled `info`, then that
 pickle, and then the pixels."""
+_STARTS_OF_RAW_FORMATS = (b"BM", b"II", b"MM", b"P4", b"P5", b"P6")
 _NO_DRAWS = torch.Generator()
 
 
@@ -48,8 +50,17 @@ class Prefix(NamedTuple):
         label = f"{run.digest} {needs_info} {ImageFile.LOAD_TRUNCATED_IMAGES} {Image.MAX_IMAGE_PIXELS}"
         return cls(run, needs_info, image_cache.store(), label)
 
-    def key_for(self, path: str, file: os.stat_result) -> bytes:
+    def key_for(self, path: str, descriptor: int) -> bytes | None:
+        """None for a file that could still change without a trace."""
+        file = os.fstat(descriptor)
+        # A second write within one tick of the file system's clock would leave the times as they are.
+        tick = 2 * 10**9 if file.st_ctime_ns % 10**9 == 0 else 2 * 10**7
+        if not stat.S_ISREG(file.st_mode) or time.time_ns() - file.st_ctime_ns < tick:
+            return None
         identity = f"{file.st_dev} {file.st_ino} {file.st_size} {file.st_mtime_ns} {file.st_ctime_ns}"
+        # So may a write through a memory map, by which pixels that are not compressed can be edited.
+        if os.pread(descriptor, 2, 0) in _STARTS_OF_RAW_FORMATS:
+            identity += f" {zlib.crc32(os.pread(descriptor, file.st_size, 0))}"
         return f"{self.label} {identity} {path}".encode(errors="surrogatepass")
 
 
@@ -110,10 +121,10 @@ def _cached(path: str, prefix: Prefix) -> Loaded | None:
     except (OSError, ValueError):
         return None
     try:
-        start = prefix.store.find(prefix.key_for(path, os.fstat(descriptor)))
+        key = prefix.key_for(path, descriptor)
     finally:
         os.close(descriptor)
-    if start is None:
+    if key is None or (start := prefix.store.find(key)) is None:
         return None
     whole = memoryview(prefix.store)  # type: ignore[arg-type]
     height, width, channels, pickled = _HEAD.unpack_from(whole, start)
@@ -124,19 +135,10 @@ def _cached(path: str, prefix: Prefix) -> Loaded | None:
     )
 
 
-def _has_settled(file: os.stat_result) -> bool:
-    """A second write within one tick of the file system's clock would leave the times as they are."""
-    changed = max(file.st_ctime_ns, file.st_mtime_ns if file.st_mtime_ns <= time.time_ns() else 0)
-    tick = 2 * 10**9 if changed % 10**9 == 0 else 2 * 10**7
-    return file.st_size > 0 and time.time_ns() - changed > tick
-
-
 def _load(path: str, prefix: Prefix, is_on_thread: bool) -> Loaded:
-    key = None
     try:
         with open(path, "rb") as file:
-            if prefix.store is not None and _has_settled(status := os.fstat(file.fileno())):
-                key = prefix.key_for(path, status)
+            key = None if prefix.store is None else prefix.key_for(path, file.fileno())
             image = _decoded(file)
     except Exception as error:
         if len(error.args) == 1 and type(error.args[0]) is str and path not in error.args[0]:

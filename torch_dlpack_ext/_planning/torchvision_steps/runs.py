@@ -16,11 +16,11 @@ import torch
 from PIL import Image, ImageEnhance, ImageOps
 
 from ... import _C
-from ..recognising import Attempt, is_watched, ours_first
+from ..recognising import Attempt, is_from, is_watched, ours_first
 from . import arguments
 from .fusing import Run, fuse, one_by_one
 from .probes import require_agreement
-from .transforms import HOOKS, TABLE, Kind, is_from, kind_of, own_kind, steps_in
+from .transforms import HOOKS, TABLE, Kind, kind_of, own_kind, steps_in
 
 _MOST_KEPT = 256
 _OF_IMAGES = ("convert", "crop", "resize", "rotate", "transform", "transpose", "tobytes")
@@ -115,14 +115,18 @@ def _is_pillows(own_class: type) -> bool:
 
 
 def _failing_once(image: Any, error: Exception) -> Callable[[], None]:
+    waiting = [error]  # A name for it in the frame that raises would make a cycle with its traceback.
+
     def load() -> None:
         del image.load
-        raise error
+        raise waiting.pop()
 
     return load
 
 
 def _fused(run: Run, steps: Sequence[Any], image: Any, attempt: Attempt) -> Any:
+    if run.classes is None and run.fixed == 0 and getattr(image, "tile", None):
+        return one_by_one(steps, image)  # They may all be skipped, and leave the file unread.
     try:
         image.load()
     except Exception as error:

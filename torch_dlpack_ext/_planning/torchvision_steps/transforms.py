@@ -4,14 +4,17 @@ import enum
 import functools
 import sys
 from collections.abc import Callable
-from types import SimpleNamespace as Native
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
+from PIL import Image
 
+from ..recognising import is_from
 from . import arguments as read
 from .arguments import Left
 
+Native = SimpleNamespace
 Own = dict[str, Any]
 """A transform's `vars`."""
 
@@ -52,7 +55,9 @@ def _resize(own: Own, is_v2: bool) -> list[Native]:
     if longest and (len(sides) == 2 or longest <= sides[0]):
         raise read.refuse("max_size", longest)
     size = sides if len(sides) == 2 else None
-    return [Native(kind="Resize", size=size, shorter=sides[0], longest=longest, filter=read.filter_of(own))]
+    return [
+        Native(kind="Resize", size=size, shorter=sides[0], longest=longest, filter=read.filter_of(own, is_v2))
+    ]
 
 
 def _padding(own: Own, widths: list[int]) -> Native:
@@ -65,7 +70,8 @@ def _random_crop(own: Own, is_v2: bool) -> list[Native]:
     first = None
     if own["padding"] is not None:
         widths = read.widths(own["padding"])
-        if is_v2:  # It keeps them as left, right, top and bottom.
+        if is_v2:  # It keeps all four, as left, right, top and bottom.
+            read.integers(own["padding"], "padding", (4,), least=min(widths))
             widths = [widths[side] for side in (0, 2, 1, 3)]
         first = _padding(own, widths) if any(widths) or not is_v2 else None
     if_needed = _padding(own, [0] * 4) if own["pad_if_needed"] else None
@@ -81,7 +87,7 @@ def _patch(own: Own) -> dict[str, Any]:
 
 
 def _resized_crop(own: Own, is_v2: bool) -> list[Native]:
-    size, chosen = read.size(own["size"]), read.filter_of(own)
+    size, chosen = read.size(own["size"]), read.filter_of(own, is_v2)
     return [Native(kind="RandomResizedCrop", size=size, filter=chosen, **_patch(own))]
 
 
@@ -95,7 +101,7 @@ def _rotation(own: Own, is_v2: bool) -> list[Native]:
             degrees=read.span(own["degrees"], "degrees"),
             centre=centre and [read.number(each, "center") for each in centre],
             expand=bool(own["expand"]),
-            filter=read.filter_of(own),
+            filter=read.filter_of(own, is_v2),
             fill=read.fill_of(own),
         )
     ]
@@ -115,6 +121,8 @@ def _grey(own: Own, is_v2: bool) -> list[Native]:
 
 def _erasing(own: Own, is_v2: bool) -> list[Native]:
     value = own["value"]
+    if is_v2 and value is not None and type(value) is not list:
+        raise read.refuse("value", value)
     is_noise = value is None if is_v2 else type(value) is str
     listed = [] if is_noise else value if type(value) in (list, tuple) and value else [value]
     return [
@@ -138,7 +146,10 @@ def _to_dtype(own: Own, is_v2: bool) -> list[Native]:
 
 
 _FILTERS = tuple({"interpolation": number} for number in (0, 2, 3))
-_BORDERS = ({"fill": 7}, *({"padding_mode": name} for name in ("edge", "reflect", "symmetric")))
+_BORDERS: tuple[Own, ...] = (
+    {"fill": 7},
+    *({"padding_mode": name} for name in ("edge", "reflect", "symmetric")),
+)
 _CROP = "crop _crop_image_pil pad _pad_image_pil"
 _RESIZE = "resize _resize_image_pil _compute_resized_output_size"
 _GREY = "rgb_to_grayscale to_grayscale"
@@ -261,8 +272,8 @@ class Kind(NamedTuple):
     row: Row
     is_v2: bool
     methods: tuple[str, ...]
-    functions: tuple[tuple[dict[str, Any], str], ...]
-    """Each as a module's `vars` and a name in it."""
+    functions: tuple[tuple[dict[Any, Any], Any], ...]
+    """Each as a dict and a key: a module's `vars` and a name, or v2's kernels and PIL's class."""
 
     @property
     def package(self) -> Any:
@@ -277,13 +288,12 @@ def kind_of(own_class: type) -> Kind | None:
     row, is_v2 = TABLE[base.__name__], base.__module__.startswith(_V2)
     names = _FUNCTIONS_OF_V2 + ("functional",) * (row.role is Role.CONVERTS) if is_v2 else _FUNCTIONS_OF_V1
     modules = [vars(sys.modules[f"{_V1}.{name}"]) for name in names if f"{_V1}.{name}" in sys.modules]
-    functions = tuple((each, name) for each in modules for name in row.functions.split() if name in each)
+    functions: Any = tuple((each, name) for each in modules for name in row.functions.split() if name in each)
+    if is_v2:
+        registry = getattr(sys.modules.get(f"{_V2}.functional._utils"), "_KERNEL_REGISTRY", {})
+        kernels = (each for function, each in registry.items() if function.__name__ in row.functions.split())
+        functions += tuple((each, Image.Image) for each in kernels if Image.Image in each)
     return Kind(base, row, is_v2, tuple(name for name in _METHODS if hasattr(base, name)), functions)
-
-
-def is_from(function: Any, *packages: str) -> bool:
-    """Whether it was defined there. A wrapper may have copied the names, but not the globals."""
-    return str(getattr(function, "__globals__", {}).get("__name__")).partition(".")[0] in packages
 
 
 def own_kind(step: Any) -> Kind:
@@ -302,7 +312,7 @@ def own_kind(step: Any) -> Kind:
         raise Left("it has a hook")
     for module, name in kind.functions:
         if not is_from(module.get(name), "torchvision"):
-            raise Left(f"{module['__name__']}.{name} has been replaced")
+            raise Left(f"torchvision's {name if type(name) is str else 'kernel'} has been replaced")
     return kind
 
 

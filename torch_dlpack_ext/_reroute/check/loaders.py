@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ... import _C
-from ..._planning import torch_steps
+from ..._planning import plan, torch_steps
 from ..._planning.recognising import Side, name_of, users_collator
 
 NAME = "DataLoader of "
@@ -21,7 +21,11 @@ class LeftToLibrary(Exception):
 def name_for(fetcher: Any) -> str:
     collate_fn = users_collator(fetcher.collate_fn)
     collator = "" if torch_steps.is_default_collate(collate_fn) else f" with {name_of(collate_fn)}"
-    return f"{NAME}a {name_of(torch_steps.first_inside(fetcher.dataset))}{collator}"
+    first = torch_steps.first_inside(fetcher.dataset)
+    steps = getattr(getattr(first, "transform", None), "transforms", None) if plan.is_vision(first) else None
+    listed = f" ({', '.join(map(name_of, steps))})" if type(steps) is list else ""
+    article = "an" if name_of(first)[0] in "AEIOU" else "a"
+    return f"{NAME}{article} {name_of(first)}{listed}{collator}"
 
 
 class _Generators:
