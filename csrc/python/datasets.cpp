@@ -165,6 +165,7 @@ void bind_datasets(py::module_& module) {
   define(module, "_are_records", are_lists_records);
   define(module, "_prepare_vocabulary", prepare_vocabulary);
   define(module, "_gather_tensors", gather_tensors);
+  define(module, "_take_items", take_items);
   define(module, "_split_rows", split_rows);
 }
 

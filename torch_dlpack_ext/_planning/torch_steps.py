@@ -50,7 +50,7 @@ def first_inside(dataset: Any) -> Any:
 def _look_up(table: Any, rows: list[Any]) -> Any:
     if type(table) in (list, tuple, range):
         try:
-            return [table[row] for row in rows]
+            return _C._take_items(table, rows) or [table[row] for row in rows]
         except (IndexError, TypeError):
             return None
     if type(table) is not torch.Tensor:

@@ -7,6 +7,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from transformers import PreTrainedTokenizerBase
 from transformers.data import data_collator as library
@@ -74,7 +75,7 @@ def _for_language_modelling(collator: Any, columns: _features.Columns) -> Any:
     finds_special = not own_method(tokenizer, PreTrainedTokenizerBase, ("get_special_tokens_mask",))
     if collator.mlm and finds_special and "special_tokens_mask" not in batch:
         special = [each for each in tokenizer.all_special_ids if each is not None]
-        batch["special_tokens_mask"] = torch.isin(batch["input_ids"], _C.tensor(special, dtype=torch.int64))
+        batch["special_tokens_mask"] = _C.from_numpy(np.isin(batch["input_ids"].numpy(), special))
     padded = Forwarding(tokenizer, pad=lambda *_, **__: batch)
     return library.DataCollatorForLanguageModeling.torch_call(Forwarding(collator, tokenizer=padded), [{}])
 

@@ -118,6 +118,23 @@ py::object gather_tensors(py::handle pieces) {
   return batch;
 }
 
+py::object take_items(py::handle list, py::handle rows) {
+  const std::optional<std::vector<int64_t>> numbers = plain_integers(rows);
+  py::list taken(numbers ? numbers->size() : 0);
+  const int64_t length = PyList_CheckExact(list.ptr()) ? PyList_GET_SIZE(list.ptr()) : 0;
+  if (!numbers ||
+      std::ranges::any_of(*numbers, [&](int64_t row) { return row < -length || row >= length; })) {
+    return py::none();
+  }
+  // In a loop this short, the processor waits for many of the scattered objects at once.
+  for (size_t i = 0; i < numbers->size(); ++i) {
+    const int64_t row = (*numbers)[i];
+    PyList_SET_ITEM(taken.ptr(), i,
+                    Py_NewRef(PyList_GET_ITEM(list.ptr(), row < 0 ? row + length : row)));
+  }
+  return taken;
+}
+
 py::object split_rows(py::handle ends, py::handle rows, py::handle places) {
   const std::optional<std::vector<int64_t>> numbers = plain_integers(rows);
   if (!numbers || !PyList_CheckExact(ends.ptr())) {

@@ -11,6 +11,9 @@ namespace tde {
 /// from piece to piece, and the rows are ints in range, as then only torch can say what happens.
 py::object gather_tensors(py::handle pieces);
 
+/// `[list[row] for row in rows]`, or None unless both are lists, and the rows are ints in range.
+py::object take_items(py::handle list, py::handle rows);
+
 /// Sorts `rows` of a ConcatDataset, whose parts end at `ends`, into a list of (part, rows, places).
 /// None unless they are ints from 0 up to the last end.
 py::object split_rows(py::handle ends, py::handle rows, py::handle places);
