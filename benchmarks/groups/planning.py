@@ -9,6 +9,7 @@ import tempfile
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -96,6 +97,19 @@ def unknown(work: str) -> Row:
     return race(work, DataLoader(Own(), 64, True, collate_fn=list), 1)
 
 
+def first_epoch(recipe: str, work: str) -> Row:
+    from jobs import vision
+
+    def epoch(image_cache: str | None) -> None:
+        tde.install(image_cache=image_cache)
+        deque(loader, maxlen=0)
+        tde.uninstall()
+
+    with tempfile.TemporaryDirectory() as folder:
+        loader = vision.usual(vision.make_folder(Path(folder), 128, recipe))
+        return compare(work, "no cache", partial(epoch, "1G"), partial(epoch, None), 0.95)
+
+
 def benchmarks() -> Iterator[Probe]:
     for work, collator, labels, target, options in (
         ("Padded classification", "DataCollatorWithPadding", "a class", 25, {}),
@@ -110,3 +124,7 @@ def benchmarks() -> Iterator[Probe]:
     yield Probe("Whisper's features, after `with_format('torch')` alone", whisper)
     yield Probe("`TensorDataset`s under `random_split` and `ConcatDataset`, in batches of 4,096", tables)
     yield Probe("A loader of which nothing is recognised", unknown)
+    for recipe in ("resize and centre crop", "random resized crop"):
+        yield Probe(
+            f"Filling and freeing the image cache: {recipe}", partial(first_epoch, recipe), large=True
+        )
