@@ -1,4 +1,4 @@
-"""NumPy is optional: everything that takes no ndarray works where it cannot be imported."""
+"""Other libraries are optional. Even NumPy is: everything that takes no ndarray works where it cannot be imported."""
 
 import isolated
 import pytest
@@ -34,3 +34,17 @@ def test_only_the_module_for_transformers_needs_it_and_says_what_to_install():
     done = isolated.python("-c", code + "import torch_dlpack_ext.huggingface")
     assert done.stdout == "imported\n"
     assert "needs transformers: run `pip install transformers`" in done.stderr
+
+
+@pytest.mark.slow
+def test_importing_and_installing_import_no_library_that_torch_has_not():
+    code = """
+import sys, torch
+before = set(sys.modules)
+import torch_dlpack_ext as tde
+tde.install()
+loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(torch.ones(4)), 2)
+assert len(list(loader)) == 2 and tde.explain(loader)
+print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names - before)
+"""
+    assert isolated.output("-c", code).split() == ["torch_dlpack_ext"]

@@ -60,6 +60,10 @@ def is_table(data: Any) -> bool:
     return data.format["type"] in _TABLE_FORMATS
 
 
+def chosen_table(data: Any) -> pa.Table:
+    return data.data.table.select(chosen_columns(data))
+
+
 def in_its_order(rows: Rows, data: Any) -> Rows:
     """`rows` are those of the table under a dataset, which may have been shuffled or filtered."""
     return rows if data._indices is None else rows.select(data._indices.column(0).to_numpy())

@@ -11,7 +11,6 @@ import torch
 from torch.utils.data import ConcatDataset, StackDataset, Subset, TensorDataset
 
 from .. import _C
-from .._adapters.datasets import chosen_columns
 from .._adapters.forms import ArrowColumn
 from .._adapters.kinds import is_in_storage, is_instance, owner_of
 from . import taking
@@ -166,7 +165,7 @@ def _open_hub(source: Any, path: tuple[Any, ...]) -> Rows:
     if refusal := hub.refusal_of(source):
         raise TypeError(refusal)
     if is_instance(source, "datasets", "Dataset") and hub.is_table(source):
-        return hub.in_its_order(open_source(source.data.table.select(chosen_columns(source)), path), source)
+        return hub.in_its_order(open_source(hub.chosen_table(source), path), source)
     return hub.open_dataset(source)
 
 
