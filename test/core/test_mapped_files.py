@@ -404,3 +404,30 @@ def test_a_file_that_overlayfs_has_copied_up_is_not_the_source(tmp_path, make, r
     if code == refused:
         pytest.skip("the kernel does not permit mounting an overlay")
     assert code == 0
+
+
+class Marked(torch.Tensor):
+    pass
+
+
+@pytest.mark.parametrize("rows", [8, 2048])
+@pytest.mark.parametrize(
+    "write",
+    [
+        tde.copy_into,
+        lambda target, values: tde.copy_into(target, values.numpy()),
+        lambda target, values: tde.copy_into(torch.from_numpy(target).as_subclass(Marked), values),
+        lambda target, values: tde.copy_into(target, list(values)),
+        lambda target, values: tde.stack(list(values), out=target),
+    ],
+    ids=["tensor", "ndarray", "into a subclass", "list", "stack"],
+)
+def test_a_write_to_the_file_sees_that_the_second_mapping_overlaps(tmp_path, write, rows):
+    before = np.arange(2049 * 2048, dtype="i4").reshape(2049, 2048)
+    before.tofile(tmp_path / "rows")
+    target = np.memmap(tmp_path / "rows", "i4", "r+", shape=before.shape)
+    tensor = tde.as_tensor(read_only(target.view()))
+    assert tensor.data_ptr() != target.ctypes.data
+    assert mappings_of(tmp_path / "rows") == 2
+    write(target[1 : rows + 1], tensor[:rows])
+    assert np.array_equal(target[1 : rows + 1], before[:rows])

@@ -71,17 +71,23 @@ void write_on_host(py::handle source, Origin origin, const Destination& destinat
   destination.write_array(view);
 }
 
+/// Whether a write to `b` may change `a`.
 bool storages_meet(const at::Tensor& a, const at::Tensor& b) {
   if (!a.has_storage() || !b.has_storage() || a.device() != b.device()) {
     return false;
   }
   const auto start = [](const at::Tensor& tensor) {
-    return reinterpret_cast<uintptr_t>(
+    return static_cast<const std::byte*>(
         tensor.storage().unsafeGetStorageImpl()->_mutable_data_ptr_no_checks().get());
   };
-  return a.is_alias_of(b) ||
-         (start(a) != 0 && start(b) != 0 && start(a) < start(b) + b.storage().nbytes() &&
-          start(b) < start(a) + a.storage().nbytes());
+  if (a.is_alias_of(b)) {
+    return true;
+  }
+  const size_t size = b.storage().nbytes();
+  return start(a) != nullptr && start(b) != nullptr &&
+         ((std::less<>()(start(a), start(b) + size) &&
+           std::less<>()(start(b), start(a) + a.storage().nbytes())) ||
+          (b.is_cpu() && PrivateMapping::may_show(start(b), size)));
 }
 
 /// The source as a checked tensor that Tensor.copy_ can take.

@@ -5,6 +5,7 @@
 #include "assemble/nested/walk.h"
 #include "core/convert/transfer.h"
 #include "core/model/overlap.h"
+#include "core/read_only/private_mapping.h"
 #include "runtime/modes.h"
 #include "runtime/torch_python.h"
 #include "sources/protocols/numpy.h"
@@ -82,6 +83,11 @@ void Destination::begin_writing() const {
   }
 }
 
+bool Destination::may_show_elsewhere() const {
+  const Span span = span_of(view);
+  return !view.empty() && PrivateMapping::may_show(view.data + span.low, span.size());
+}
+
 // A destination may store its values byte-swapped, conjugated or negated. Each of those is its own
 // inverse, so reading plain values as if they were stored so puts them in that form, and back.
 bool Destination::is_encoded() const {
@@ -110,7 +116,7 @@ void Destination::write_array(const ArrayView& source, const Rendering& renderin
     transfer(source, rendering.target(rendering.as_data(result)),
              is_encoded() ? without_gil_or_signals : without_gil);
   };
-  if (may_overlap(source, view)) {
+  if (may_overlap(source, view) || may_show_elsewhere()) {
     return write_by_way_of_copy(fill);
   }
   begin_writing();
@@ -141,7 +147,7 @@ bool Destination::write_nested(WalkContext& context, py::handle source,
     write_row(context, source, shape, writer);
     writer.flush();
   };
-  if (overlaps || context.findings.met_lazy_values) {
+  if (overlaps || context.findings.met_lazy_values || may_show_elsewhere()) {
     write_by_way_of_copy(fill);
     return true;
   }

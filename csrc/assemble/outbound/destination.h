@@ -35,6 +35,8 @@ class Destination {
   [[nodiscard]] bool has_moved() const;
   void require_unmoved() const;
   void begin_writing() const;
+  /// Whether a source may show these bytes through a second mapping of their file.
+  [[nodiscard]] bool may_show_elsewhere() const;
   /// Has `fill` write a temporary, and then copies that here.
   void write_by_way_of_copy(c10::function_ref<void(const Block&)> fill) const;
   [[nodiscard]] bool is_encoded() const;

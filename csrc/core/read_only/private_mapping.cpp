@@ -24,8 +24,12 @@ constexpr int kMostMappings = 16'384;
 constexpr int kMostSmallMappings = 12'288;
 std::atomic<int> live_mappings = 0;
 
+bool is_worth_looking_up(size_t size) {
+  return size >= kSmallestMapped && (size >= kCostlyCopy || finds_files_quickly());
+}
+
 bool is_worth_mapping(size_t size, size_t copy_size) {
-  return size >= kSmallestMapped && (size >= kCostlyCopy || finds_files_quickly()) &&
+  return is_worth_looking_up(size) &&
          live_mappings < (copy_size >= kCostlyCopy ? kMostMappings : kMostSmallMappings);
 }
 
@@ -92,6 +96,18 @@ PrivateMapping::~PrivateMapping() {
     munmap(pages_, length_);
   }
   --live_mappings;
+}
+
+bool PrivateMapping::may_show(const std::byte* target, size_t size) {
+  if (live_mappings == 0 || !is_worth_looking_up(size)) {
+    return live_mappings > 0;
+  }
+  const std::optional<FileRange> file = file_behind(reinterpret_cast<uintptr_t>(target), size);
+  return file && file->shared &&
+         std::ranges::any_of(all_file_regions(), [&](const FileRegion& other) {
+           return !other.file.shared && other.file.start.device == file->start.device &&
+                  other.file.start.inode == file->start.inode;
+         });
 }
 
 std::unique_ptr<PrivateMapping> PrivateMapping::of(const std::byte* source, size_t size,

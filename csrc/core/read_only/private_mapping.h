@@ -20,6 +20,11 @@ class PrivateMapping {
   static std::unique_ptr<PrivateMapping> of(const std::byte* source, size_t size, size_t copy_size,
                                             bool must_follow);
 
+  /// Whether a write to the `size` bytes at `target` may show in one of these mappings, at other
+  /// addresses. While there are any, it says so of every range that is cheaper to copy than to
+  /// look up.
+  static bool may_show(const std::byte* target, size_t size);
+
   PrivateMapping(const PrivateMapping&) = delete;
   PrivateMapping& operator=(const PrivateMapping&) = delete;
   ~PrivateMapping();
