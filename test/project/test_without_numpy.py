@@ -1,4 +1,4 @@
-"""Other libraries are optional. Even NumPy is: everything that takes no ndarray works where it cannot be imported."""
+"""Other libraries are optional, even NumPy: whatever takes no ndarray works where it cannot be imported."""
 
 import isolated
 import pytest
