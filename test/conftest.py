@@ -1,6 +1,7 @@
 import faulthandler
 import importlib.util
 import os
+import signal
 import time
 
 import isolated
@@ -19,6 +20,9 @@ if importlib.util.find_spec("hypothesis"):
         "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
     )
     settings.load_profile("seeded")
+
+# A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # AddressSanitizer's runtime does not take its locks around a fork, so a child hangs if another thread held
 # one. A thread that Python has just joined, such as the last loader's, is given time to finish.

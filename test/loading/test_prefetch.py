@@ -263,7 +263,7 @@ def test_a_loader_on_demand_has_its_own_state():
 
 
 def test_a_break_never_waits_and_the_next_loop_waits_until_ctrl_c(request):
-    former = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    former = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, former))
     signal.siginterrupt(signal.SIGINT, False)  # The kernel resumes a wait, as under polars' handler.
     is_loading, may_end, starts = threading.Event(), threading.Event(), []

@@ -120,7 +120,7 @@ def test_the_usual_modes_never_call_pillow(mode, monkeypatch):
 def test_a_pillow_with_other_values_does_the_work_itself(monkeypatch):
     resize, image = Image.Image.resize, picture("RGB", 30, 40)
     monkeypatch.setattr(Image.Image, "resize", lambda *each: resize(*each).point(lambda level: level ^ 1))
-    monkeypatch.setattr(pillow, "_installed_order", functools.cache(pillow._installed_order.__wrapped__))
+    monkeypatch.setattr(pillow, "installed_order", functools.cache(pillow.installed_order.__wrapped__))
     assert np.array_equal(tde.Resized(image, (7, 9), flip=True), by_pillow(image, (7, 9), flip=True))
 
 
