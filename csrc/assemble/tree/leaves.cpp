@@ -26,7 +26,9 @@ py::object map_leaves(py::handle node, KeyPath& path, Opening opening,
   static PyObject* const to = intern("to");
   const bool is_moving = opening == Opening::ForMoving;
   const std::optional<Container> container =
-      is_tensor(node) || (is_moving && type_has(node, to) && is_mapping(node)) ? std::nullopt : Container::of(node, classify(node));
+      is_tensor(node) || (is_moving && type_has(node, to) && is_mapping(node))
+          ? std::nullopt
+          : Container::of(node, classify(node));
   if (!container || (container->is_dataclass() && is_moving)) {
     return convert(node);
   }
@@ -34,9 +36,8 @@ py::object map_leaves(py::handle node, KeyPath& path, Opening opening,
   bool has_changed = false;
   for (int64_t i = 0; i < container->size(); ++i) {
     const auto inside = path.enter(container->key(i));
-    has_changed |=
-        !children.emplace_back(map_leaves(container->child(i), path, opening, convert))
-             .is(container->child(i));
+    has_changed |= !children.emplace_back(map_leaves(container->child(i), path, opening, convert))
+                        .is(container->child(i));
   }
   return has_changed ? container->build(path, [&](int64_t i) { return children[i]; }) : hold(node);
 }
