@@ -280,6 +280,7 @@ def test_the_launcher_reaches_a_later_import_and_checks_each_call(tmp_path):
     done = isolated.python("-m", "torch_dlpack_ext", "--check", tmp_path / "serve.py")
     assert done.returncode == 0, done.stderr
     assert "  4  torchvision's Compose" in done.stderr
+    assert "a mode or a tracer" not in done.stderr
 
 
 def test_the_sign_of_a_zero_counts():

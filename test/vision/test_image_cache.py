@@ -220,6 +220,24 @@ def test_explain_estimates_the_size(data):
         assert "room for 50%" in tde.explain(DataLoader(data)).advice
 
 
+@pytest.mark.parametrize("workers", [0, 2])
+def test_explain_says_when_images_have_found_no_room(data, workers):
+    data.transform = resizing(64)
+    for size, is_too_small in (("4K", True), ("32K", True), ("1M", False)):
+        with installed(image_cache=size):
+            loader = DataLoader(data, 4, num_workers=workers)
+            assert "too small" not in tde.explain(loader).advice
+            list(loader)
+            assert ("too small" in tde.explain(loader).advice) == is_too_small
+
+
+def test_explain_says_when_a_loader_cannot_use_the_cache(data):
+    data.loader = lambda path: Image.open(path).convert("RGB")
+    assert tde.explain(DataLoader(data)).advice == ""
+    with installed(image_cache="1M"):
+        assert "The image cache is not used" in tde.explain(DataLoader(data)).advice
+
+
 def test_the_launchers_option():
     code = "from torch_dlpack_ext._planning import image_cache; print(len(memoryview(image_cache.store())))"
     assert (

@@ -123,4 +123,4 @@ def _with_transforms(leaves: list[Any], found: Explanation) -> Explanation:
                 else:
                     found.left.setdefault(name, reason)
         needed += explaining.bytes_to_cache(dataset) if is_ours and datasets.is_folder(dataset) else 0
-    return found._replace(advice=image_cache.advice(needed) if needed else "")
+    return found._replace(advice=image_cache.advice(needed))

@@ -14,6 +14,8 @@ BYTES_PER_ENTRY = 400
 _UNITS = {unit: 1024**power for power, unit in enumerate(("", "K", "M", "G", "T"))}
 _PAGE = 4096
 _MOST_BYTES = 2**46
+_TURNED_AWAY = b"an image found no room"
+"""The key of an empty entry, by which a worker tells the other processes."""
 
 _current: tuple[int, _C._SharedStore | None] = (0, None)
 
@@ -36,6 +38,14 @@ def bytes_in(size: object) -> int:
 
 def store() -> _C._SharedStore | None:
     return _current[1]
+
+
+def admits(cache: _C._SharedStore, size: int) -> bool:
+    """Whether it has room for that many bytes of pixels."""
+    has_room = cache.room > size + BYTES_PER_ENTRY
+    if not has_room and cache.find(_TURNED_AWAY) is None:
+        cache.keep(_TURNED_AWAY, b"", b"")
+    return has_room
 
 
 def resize(size: int) -> None:
@@ -63,12 +73,17 @@ def join(size: int, sent: Any) -> None:
 
 
 def advice(needed: int) -> str:
-    """For a loader whose images would take about that many bytes."""
+    """For a loader whose images would take about that many bytes. 0 is for one that cannot use the cache."""
+    size, cache = _current
+    if not needed:
+        return "The image cache is not used: it serves only an ImageFolder that is taken over." * bool(size)
+    if cache is not None and (cache.room < BYTES_PER_ENTRY or cache.find(_TURNED_AWAY) is not None):
+        return "The image cache is too small: the images that found no room are decoded in every epoch."
     unit = "G" if needed >= _UNITS["G"] else "M"
     count = math.ceil(needed * 1.1 / _UNITS[unit])
-    start = f"Its images would take roughly {count}{unit} in the cache"
-    if _current[0]:
-        return f"{start}, which has room for {min(_current[0] / needed, 1):.0%} of them."
+    start = f"Going by the lengths of their files, its images would take roughly {count}{unit} in the cache"
+    if size:
+        return f"{start}, which has room for {min(size / needed, 1):.0%} of that."
     if needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2:
         return f"{start}, which is more than half of this machine's memory."
-    return f"{start}. With --image-cache {count}{unit}, later epochs would decode nothing."
+    return f"{start}. With --image-cache {count}{unit}, later epochs should decode nothing."

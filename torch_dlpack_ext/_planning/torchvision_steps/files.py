@@ -149,7 +149,8 @@ def _load(path: str, prefix: Prefix, is_on_thread: bool) -> Loaded:
     if recipe is None or (prefix.needs_info and "transparency" in image.info):
         return whole
     channels, height, width = recipe.shape
-    store = prefix.store if key and prefix.store and prefix.store.room > channels * height * width else None
+    is_kept = key and prefix.store and image_cache.admits(prefix.store, channels * height * width)
+    store = prefix.store if is_kept else None
     if store is None and not (is_on_thread and prefix.run.steps):
         return whole
     info = image.info if prefix.needs_info and recipe.kinship <= SAME_INFO else {}

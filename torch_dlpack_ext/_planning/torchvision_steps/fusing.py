@@ -179,7 +179,7 @@ def fuse(steps: Sequence[Any], require: Callable[[Kind], None]) -> Run:
     last = [steps[at] for at in range(first, len(roles)) if roles[at] is not Role.ERASES]
     found = {CHANNELS[mode]: each for mode in CHANNELS if (each := _ending(last, mode, Role.ERASES in roles))}
     if not found:
-        stop = "with the steps before it, it does not just turn each level into a number"
+        stop = "it erases integers, or with the steps before it does not turn each level into one real number"
         return fuse(steps[: len(roles) - 1], require)._replace(stop=stop)
     pipeline = _pipeline(native, {channels: ending for channels, (_, ending) in found.items()})
     classes = {channels: type(sample) for channels, (sample, _) in found.items()}

@@ -12,7 +12,9 @@ from time import perf_counter
 from typing import Any
 
 import torch
+from torch.overrides import _get_current_function_mode_stack
 
+from ... import _planning
 from ..._planning import plan
 from ..._planning.explain import explained
 from .. import install
@@ -100,6 +102,11 @@ class Observer:
         seconds: float,
     ) -> None:
         """`theirs` is the result or the error that torch gave in `seconds`."""
+        if any(
+            type(mode).__module__.startswith(_planning.__name__)
+            for mode in _get_current_function_mode_stack()
+        ):
+            return  # It is one of our probes that makes this call, and not the program.
         start = perf_counter()
         file = self._file_for(name)
         arguments = [*args, *keywords.values()]
