@@ -237,6 +237,7 @@ void Picture::apply_one(const Recolour& edit) {
     kernels().saturate(pixels, count, edit.amount);
   } else {
     const int64_t sum = edit.tone == Tone::Contrast ? kernels().sum_greys(pixels, count) : 0;
+    // NOLINTNEXTLINE(bugprone-incorrect-roundings): Pillow rounds in this way.
     kernels().stretch(pixels, count, static_cast<int32_t>(double(sum) / double(count) + 0.5),
                       edit.amount);
   }

@@ -46,8 +46,10 @@ int64_t torch_nearest(const Work& work, const Scaling& line, int64_t position) {
 std::pair<int64_t, int64_t> weigh(const Work& work, const Scaling& line, int64_t position,
                                   double* weights) {
   const double centre = (static_cast<double>(position) + 0.5) * line.scale;
+  // NOLINTBEGIN(bugprone-incorrect-roundings): Pillow rounds in this way.
   auto low = static_cast<int64_t>(centre - line.reach + 0.5);
   auto high = static_cast<int64_t>(centre + line.reach + 0.5);
+  // NOLINTEND(bugprone-incorrect-roundings)
   const int64_t start = std::clamp<int64_t>(low, 0, line.from - 1);
   const int64_t end = std::clamp<int64_t>(high, start + 1, line.from);
   // Past the edge, an antialiasing filter is cut off, and any other sees the last pixel again.
