@@ -150,6 +150,7 @@ def test_it_outlasts_the_file(tmp_path):
     assert tde.tensor(image).item() == 7
 
 
+@pytest.mark.skipif(int(Image.__version__.partition(".")[0]) < 12, reason="an older Pillow's image is copied")
 @pytest.mark.parametrize("mode", ["RGB", "F"])
 def test_a_pil_image_in_several_blocks_is_read_where_it_lies(mode, monkeypatch):
     image = Image.fromarray(noise(2200, 2100)).convert(mode)
