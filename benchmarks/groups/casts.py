@@ -75,7 +75,10 @@ def sweep(kind: str) -> list[Timing]:
             pairs = [pair for pair in itertools.permutations(DTYPES, 2) if aten_converts(*pair)]
             values = torch.rand(stored, generator=torch.Generator().manual_seed(0)) * 100
             inputs = {source: values.to(source).expand(shape) for source in {source for source, _ in pairs}}
-            timings = sorted(time_pair(inputs[source], target, ROUNDS) for source, target in pairs)
+            timings = sorted(
+                (time_pair(inputs[source], target, ROUNDS) for source, target in pairs),
+                key=lambda timing: timing.ratio,
+            )
             again = [time_pair(inputs[t.source], t.target, SUSPECT_ROUNDS) for t in timings[:SUSPECTS]]
     finally:
         torch.set_num_threads(threads)
