@@ -76,7 +76,8 @@ def advice(needed: int) -> str:
     """For a loader whose images would take about that many bytes. 0 is for one that cannot use the cache."""
     size, cache = _current
     if not needed:
-        return "The image cache is not used: it serves only an ImageFolder that is taken over." * bool(size)
+        unused = "The image cache is not used: it serves only an ImageFolder that is taken over."
+        return unused if size else ""
     if cache is not None and (cache.room < BYTES_PER_ENTRY or cache.find(_TURNED_AWAY) is not None):
         return "The image cache is too small: the images that found no room are decoded in every epoch."
     unit = "G" if needed >= _UNITS["G"] else "M"

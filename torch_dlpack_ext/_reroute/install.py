@@ -18,7 +18,7 @@ from torch.utils.data._utils import fetch
 from .. import _C
 from .._planning import image_cache as cache
 from .._planning import plan
-from .._planning.recognising import ours_first
+from .._planning.recognising import is_own, ours_first
 from .startup._torch_dlpack_ext_hook import AfterImport
 
 ReadOnly = Literal["protect", "share"]
@@ -137,7 +137,7 @@ class _Compose:
             sys.meta_path.insert(0, self._hook)
             return
         function: Any = getattr(module.Compose, self._method, None)  # type: ignore[union-attr]
-        if getattr(function, "__globals__", None) is vars(module) and not function.__closure__:
+        if is_own(function, self._module) and not function.__closure__:
             self._rerouted = _PythonFunction("Compose", function, self._stub)
             attempt = _observer.attempt if _observer else ours_first
             ours = functools.partial(plan.compose, self._rerouted.stock, attempt)
@@ -164,7 +164,7 @@ _FETCHES = [
         (fetch._MapDatasetFetcher, _fetch_stub),
         (fetch._IterableDatasetFetcher, _fetch_next_stub),
     )
-    if getattr(fetcher.fetch, "__globals__", None) is vars(fetch)
+    if is_own(fetcher.fetch, fetch.__name__)
 ]
 
 

@@ -99,8 +99,11 @@ PrivateMapping::~PrivateMapping() {
 }
 
 bool PrivateMapping::may_show(const std::byte* target, size_t size) {
-  if (live_mappings == 0 || !is_worth_looking_up(size)) {
-    return live_mappings > 0;
+  if (live_mappings == 0) {
+    return false;
+  }
+  if (!is_worth_looking_up(size)) {
+    return true;
   }
   const std::optional<FileRange> file = file_behind(reinterpret_cast<uintptr_t>(target), size);
   return file && file->shared &&
